@@ -1,0 +1,136 @@
+//! A program's schedule as data: what to check on entry, where each buffer lies, and which kernels to launch.
+//! Every backend runs the same plan and differs only in the kernels' code.
+
+use crate::{DType, Driver, List, Text};
+
+/// The value of `Plan::sizes[register]`.
+pub type Register = u32;
+
+/// One instruction of the straight-line program that computes every size. Operands are earlier registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Size {
+    Const(i64),
+    /// An extent of the leaf that the caller passed.
+    Extent { leaf: u32, axis: u32 },
+    /// The caller's value for `Plan::given[n]`.
+    Given(u32),
+    Add(Register, Register),
+    Mul(Register, Register),
+    /// Rounds down, and gives 0 for a divisor of 0.
+    Div(Register, Register),
+    Min(Register, Register),
+    Max(Register, Register),
+}
+
+/// What a program does with a leaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// A leaf of a `&mut` argument.
+    Update,
+    /// A leaf of the result. Every element is written before it is read.
+    Output,
+}
+
+/// A contiguous tensor that the caller owns.
+#[derive(Clone, Debug)]
+pub struct Leaf {
+    /// The dotted path: `model.fc1.weight`, `out.0`.
+    pub path: Text,
+    pub dtype: DType,
+    pub shape: List<Register>,
+    /// The shape in the signature, for messages: `[B, 784]`.
+    pub written: Text,
+    pub access: Access,
+}
+
+/// A symbolic dimension or a `usize` argument.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: Text,
+    pub value: Register,
+}
+
+/// What could not be proved while compiling: `slack` must not be negative.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub slack: Register,
+    /// The condition, its reason and its place in the source.
+    pub message: Text,
+}
+
+/// The memory that an address points into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    Leaf(u32),
+    Workspace,
+}
+
+/// `base + offset`, plus `strides[d]` times the counter of the loop at depth `d` (0 is outermost). All in bytes.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub base: Base,
+    pub offset: Register,
+    pub strides: List<Register>,
+}
+
+/// One run of a kernel: its body for every task, then its finish, if it has one, once.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// Which kernel's code. Attention, and a product with an `output`, run no body.
+    pub kernel: u32,
+    pub driver: Driver<Register, Address>,
+    /// The kernel's arguments: these, then `sizes`.
+    pub buffers: List<Address>,
+    pub sizes: List<Register>,
+    pub finish: bool,
+}
+
+/// What the runtime does with an inspected tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Probe<I> {
+    /// Refuse the call unless every element is in `0..bound` or equals `ignore`.
+    Indices { bound: I, ignore: Option<i64> },
+    /// Print it to standard error.
+    Print,
+    /// Refuse the call if an element is NaN or infinite.
+    Finite,
+}
+
+/// A look at a contiguous tensor between two launches.
+#[derive(Clone, Debug)]
+pub struct Inspect {
+    pub probe: Probe<Register>,
+    pub data: Address,
+    pub dtype: DType,
+    pub shape: List<Register>,
+    /// The value's name and its place in the source.
+    pub label: Text,
+}
+
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "plans are static data, with no allocator to box a variant")]
+pub enum Step {
+    Launch(Launch),
+    Inspect(Inspect),
+    Repeat { count: Register, body: List<Step> },
+}
+
+/// Everything about a compiled function but its kernels' code.
+///
+/// Once each input has the shape given here, no size overflows and every requirement holds, the steps touch only
+/// the leaves, `workspace` bytes, and `scratch` bytes a thread beside what the routines need.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: Text,
+    /// The arguments' leaves in order, then the result's.
+    pub leaves: List<Leaf>,
+    /// The names of the `usize` arguments, and of symbolic dimensions that no argument's shape binds.
+    pub given: List<Text>,
+    pub symbols: List<Symbol>,
+    pub sizes: List<Size>,
+    pub requirements: List<Requirement>,
+    pub workspace: Register,
+    pub scratch: Register,
+    pub steps: List<Step>,
+}

@@ -1,0 +1,3 @@
+//! The `tensor` command.
+
+fn main() {}

@@ -11,7 +11,10 @@ pub type Register = u32;
 pub enum Size {
     Const(i64),
     /// An extent of the leaf that the caller passed.
-    Extent { leaf: u32, axis: u32 },
+    Extent {
+        leaf: u32,
+        axis: u32,
+    },
     /// The caller's value for `Plan::given[n]`.
     Given(u32),
     Add(Register, Register),

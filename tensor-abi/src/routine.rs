@@ -83,7 +83,10 @@ pub struct AttentionGradient<I, P> {
 #[allow(clippy::large_enum_variant, reason = "plans are static data, with no allocator to box a variant")]
 pub enum Driver<I, P> {
     /// The body runs once for each task, in any order. `work` estimates the cycles of all of them together.
-    Grid { tasks: I, work: I },
+    Grid {
+        tasks: I,
+        work: I,
+    },
     Product(Product<I, P>),
     Attention(Attention<I, P>),
 }

@@ -1,1 +1,8 @@
-//! The compiler.
+//! The compiler behind `tensor-dsl`, as pure functions. Internal to it: no stability is promised.
+#![forbid(unsafe_code)]
+
+pub mod dim;
+pub mod graph;
+pub mod kernel;
+pub mod options;
+pub mod program;

@@ -1,0 +1,131 @@
+//! Division of symbolic integers, simplified as far as the ranges of the variables allow.
+
+use super::{Atom, Dim, Extents, Term};
+
+/// Rounds down; a divisor of 0 gives 0.
+pub(super) fn floor(a: i64, b: i64) -> i64 {
+    let Some(quotient) = a.checked_div(b) else { return 0 };
+    quotient - i64::from(a % b != 0 && (a < 0) != (b < 0))
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+impl Term {
+    fn divided_by(&self, divisor: &Term) -> Option<Term> {
+        if self.coefficient.checked_rem(divisor.coefficient) != Some(0) {
+            return None;
+        }
+        let mut factors = self.factors.clone();
+        for factor in &divisor.factors {
+            factors.remove(factors.iter().position(|own| own == factor)?);
+        }
+        Some(Term { factors, coefficient: self.coefficient / divisor.coefficient })
+    }
+}
+
+impl Dim {
+    fn all_terms(&self) -> impl Iterator<Item = Term> {
+        let constant = (self.constant != 0).then_some(Term { factors: Vec::new(), coefficient: self.constant });
+        self.terms().iter().cloned().chain(constant)
+    }
+
+    /// `(quotient, rest)` with `self == quotient * divisor + rest`, moving whole terms into the quotient.
+    fn split(&self, divisor: &Dim) -> (Dim, Dim) {
+        let Some(leading) = divisor.all_terms().max_by_key(|term| term.factors.len()) else {
+            return (Dim::ZERO, self.clone());
+        };
+        if divisor.all_terms().count() == 1 {
+            let (mut quotient, mut rest) = (Vec::new(), Vec::new());
+            for term in self.all_terms() {
+                match term.divided_by(&leading) {
+                    Some(part) => quotient.push(part),
+                    None => rest.push(term),
+                }
+            }
+            return (Dim::from_terms(quotient, 0), Dim::from_terms(rest, 0));
+        }
+        // Long division, taking only steps that leave fewer terms, so that it ends.
+        let (mut quotient, mut rest) = (Dim::ZERO, self.clone());
+        loop {
+            let step = rest.all_terms().filter_map(|term| term.divided_by(&leading)).find_map(|part| {
+                let part = Dim::from_terms(vec![part], 0);
+                let smaller = &rest - &part * divisor;
+                (smaller.all_terms().count() < rest.all_terms().count()).then_some((part, smaller))
+            });
+            let Some((part, smaller)) = step else { return (quotient, rest) };
+            (quotient, rest) = (quotient + part, smaller);
+        }
+    }
+
+    /// The quotient, if `divisor` is known to divide this.
+    pub fn div_exact(&self, divisor: &Dim) -> Option<Dim> {
+        if let (Some(a), Some(b)) = (self.as_const(), divisor.as_const()) {
+            return (a.checked_rem(b) == Some(0)).then(|| a / b.max(i64::MIN + 1)).map(Dim::constant);
+        } else if divisor.is(0) {
+            return None;
+        }
+        let (quotient, rest) = self.split(divisor);
+        rest.is(0).then_some(quotient)
+    }
+
+    /// Rounds down. A symbolic divisor is taken to be positive when factors cancel: `(B * T) / T` is `B`.
+    pub fn div_floor(&self, divisor: &Dim) -> Dim {
+        self.div_within(divisor, &Extents::default())
+    }
+
+    pub fn div_ceil(&self, divisor: &Dim) -> Dim {
+        self.div_exact(divisor).unwrap_or_else(|| (self + divisor - 1).div_floor(divisor))
+    }
+
+    /// What [`Dim::div_floor`] leaves.
+    pub fn remainder(&self, divisor: &Dim) -> Dim {
+        self - self.div_floor(divisor) * divisor
+    }
+
+    /// [`Dim::div_floor`], knowing the extents of the variables.
+    pub fn div_within(&self, divisor: &Dim, extents: &Extents) -> Dim {
+        if let (Some(a), Some(b)) = (self.as_const(), divisor.as_const()) {
+            return Dim::constant(floor(a, b));
+        } else if divisor.is(0) {
+            return Dim::ZERO;
+        } else if divisor.is(1) {
+            return self.clone();
+        }
+        let (mut quotient, mut rest) = self.split(divisor);
+        if let Some(divisor) = divisor.as_const() {
+            let whole = floor(rest.constant, divisor);
+            (quotient, rest) = (quotient + whole, rest - whole.saturating_mul(divisor));
+        }
+        if rest.is(0) || extents.within(&rest, divisor) {
+            return quotient;
+        }
+        if let Some(Atom::Div(inner, first)) = rest.as_atom()
+            && divisor.is_non_negative()
+        {
+            return quotient + inner.div_within(&(first * divisor), extents);
+        }
+        quotient + cancel_factor(&rest, divisor, extents).unwrap_or_else(|| Atom::Div(rest, divisor.clone()).into())
+    }
+}
+
+/// `(x * k + y) / (m * k)` is `x / m` when `0 <= y < k`.
+fn cancel_factor(dividend: &Dim, divisor: &Dim, extents: &Extents) -> Option<Dim> {
+    let whole = match divisor.terms() {
+        [] => Term { factors: Vec::new(), coefficient: divisor.constant },
+        [term] if divisor.constant == 0 => term.clone(),
+        _ => return None,
+    };
+    dividend.terms().iter().find_map(|term| {
+        let mut factors: Vec<Atom> = whole.factors.iter().filter(|atom| term.factors.contains(atom)).cloned().collect();
+        factors.dedup();
+        let common = Dim::from_terms(vec![Term { factors, coefficient: gcd(whole.coefficient, term.coefficient) }], 0);
+        if common.is(1) || !common.is_non_negative() {
+            return None;
+        }
+        let (x, y) = dividend.split(&common);
+        let m = divisor.div_exact(&common)?;
+        (y.is(0) || extents.within(&y, &common)).then(|| x.div_within(&m, extents))
+    })
+}

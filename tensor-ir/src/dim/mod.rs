@@ -1,0 +1,280 @@
+//! Symbolic integers: sizes and the indices computed from them.
+//!
+//! A [`Dim`] is a polynomial in canonical form, so `==` proves two sizes equal. A remainder is `a - b * (a / b)`, which
+//! lets an index that was split into digits fall back together when it is flattened.
+
+mod bounds;
+mod display;
+mod division;
+
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+pub use bounds::Extents;
+
+/// An index variable of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Var(pub u32);
+
+/// A factor that is not a polynomial of anything simpler.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Atom {
+    /// A size given at run time; never negative.
+    Symbol(Arc<str>),
+    /// An index inside a kernel; never negative.
+    Var(Var),
+    /// Rounds down, and is 0 for a divisor of 0.
+    Div(Dim, Dim),
+    Min(Dim, Dim),
+    Max(Dim, Dim),
+}
+
+/// A coefficient times sorted factors.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Term {
+    pub factors: Vec<Atom>,
+    pub coefficient: i64,
+}
+
+/// A constant plus sorted terms. Arithmetic saturates; the front end refuses sizes that large.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Dim {
+    terms: Option<Arc<[Term]>>,
+    constant: i64,
+}
+
+impl Dim {
+    pub const ZERO: Dim = Dim::constant(0);
+    pub const ONE: Dim = Dim::constant(1);
+
+    pub const fn constant(constant: i64) -> Dim {
+        Dim { terms: None, constant }
+    }
+
+    pub fn symbol(name: &str) -> Dim {
+        Atom::Symbol(name.into()).into()
+    }
+
+    pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
+        dims.into_iter().fold(Dim::ONE, |product, dim| &product * dim)
+    }
+
+    pub fn as_const(&self) -> Option<i64> {
+        if self.terms.is_none() { Some(self.constant) } else { None }
+    }
+
+    /// Whether this is known to be `value` while compiling.
+    pub fn is(&self, value: i64) -> bool {
+        self.terms.is_none() && self.constant == value
+    }
+
+    pub fn as_atom(&self) -> Option<&Atom> {
+        match self.terms() {
+            [Term { factors, coefficient: 1 }] if self.constant == 0 && factors.len() == 1 => Some(&factors[0]),
+            _ => None,
+        }
+    }
+
+    /// The terms that are not constant.
+    pub fn terms(&self) -> &[Term] {
+        match &self.terms {
+            Some(terms) => terms,
+            None => &[],
+        }
+    }
+
+    pub fn constant_term(&self) -> i64 {
+        self.constant
+    }
+
+    fn from_terms(mut terms: Vec<Term>, mut constant: i64) -> Dim {
+        terms.sort_unstable();
+        let mut merged: Vec<Term> = Vec::with_capacity(terms.len());
+        for term in terms {
+            match merged.last_mut() {
+                _ if term.factors.is_empty() => constant = constant.saturating_add(term.coefficient),
+                Some(last) if last.factors == term.factors => {
+                    last.coefficient = last.coefficient.saturating_add(term.coefficient);
+                }
+                _ => merged.push(term),
+            }
+        }
+        merged.retain(|term| term.coefficient != 0);
+        Dim { terms: (!merged.is_empty()).then(|| merged.into()), constant }
+    }
+
+    /// Visits every atom, nested ones included.
+    pub fn visit(&self, visit: &mut dyn FnMut(&Atom)) {
+        for atom in self.terms().iter().flat_map(|term| &term.factors) {
+            atom.visit(visit);
+        }
+    }
+
+    pub fn uses(&self, var: Var) -> bool {
+        self.terms().iter().any(|term| term.factors.iter().any(|atom| atom.uses(var)))
+    }
+
+    /// Replaces the symbols and variables for which `value` answers.
+    pub fn substitute(&self, value: &dyn Fn(&Atom) -> Option<Dim>) -> Dim {
+        let mut sum = Dim::constant(self.constant);
+        for term in self.terms() {
+            let mut product = Dim::constant(term.coefficient);
+            for atom in &term.factors {
+                product = product
+                    * match atom {
+                        Atom::Symbol(_) | Atom::Var(_) => value(atom).unwrap_or_else(|| atom.clone().into()),
+                        Atom::Div(a, b) => a.substitute(value).div_floor(&b.substitute(value)),
+                        Atom::Min(a, b) => a.substitute(value).minimum(&b.substitute(value)),
+                        Atom::Max(a, b) => a.substitute(value).maximum(&b.substitute(value)),
+                    };
+            }
+            sum = sum + product;
+        }
+        sum
+    }
+
+    /// The value when each symbol and variable is what `value` says.
+    pub fn evaluate(&self, value: &dyn Fn(&Atom) -> i64) -> i64 {
+        self.terms().iter().fold(self.constant, |sum, term| {
+            sum.saturating_add(term.factors.iter().fold(term.coefficient, |product, atom| {
+                product.saturating_mul(match atom {
+                    Atom::Symbol(_) | Atom::Var(_) => value(atom),
+                    Atom::Div(a, b) => division::floor(a.evaluate(value), b.evaluate(value)),
+                    Atom::Min(a, b) => a.evaluate(value).min(b.evaluate(value)),
+                    Atom::Max(a, b) => a.evaluate(value).max(b.evaluate(value)),
+                })
+            }))
+        })
+    }
+
+    /// A typical value, for weighing choices that are right at any size.
+    pub fn estimate(&self) -> i64 {
+        self.evaluate(&|_| 64)
+    }
+
+    /// `(base, step)` such that this is `base + step * var` and neither uses `var`.
+    pub fn linear_in(&self, var: Var) -> Option<(Dim, Dim)> {
+        let (mut base, mut step) = (Vec::new(), Vec::new());
+        for term in self.terms() {
+            let Some(position) = term.factors.iter().position(|atom| atom.uses(var)) else {
+                base.push(term.clone());
+                continue;
+            };
+            let mut rest = term.clone();
+            if rest.factors.remove(position) != Atom::Var(var) || rest.factors.iter().any(|atom| atom.uses(var)) {
+                return None;
+            }
+            step.push(rest);
+        }
+        Some((Dim::from_terms(base, self.constant), Dim::from_terms(step, 0)))
+    }
+}
+
+impl Atom {
+    fn visit(&self, visit: &mut dyn FnMut(&Atom)) {
+        visit(self);
+        if let Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) = self {
+            a.visit(visit);
+            b.visit(visit);
+        }
+    }
+
+    pub fn uses(&self, var: Var) -> bool {
+        match self {
+            Atom::Symbol(_) => false,
+            Atom::Var(own) => *own == var,
+            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.uses(var) || b.uses(var),
+        }
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(constant: i64) -> Dim {
+        Dim::constant(constant)
+    }
+}
+
+impl From<Atom> for Dim {
+    fn from(atom: Atom) -> Dim {
+        Dim { terms: Some(Arc::new([Term { factors: vec![atom], coefficient: 1 }])), constant: 0 }
+    }
+}
+
+impl From<Var> for Dim {
+    fn from(var: Var) -> Dim {
+        Atom::Var(var).into()
+    }
+}
+
+fn add(a: &Dim, b: &Dim) -> Dim {
+    let constant = a.constant.saturating_add(b.constant);
+    match (&a.terms, &b.terms) {
+        (terms, None) | (None, terms) => Dim { terms: terms.clone(), constant },
+        (Some(a), Some(b)) => Dim::from_terms([&a[..], &b[..]].concat(), constant),
+    }
+}
+
+fn scaled(dim: &Dim, by: i64) -> impl Iterator<Item = Term> {
+    let scale = move |t: &Term| Term { factors: t.factors.clone(), coefficient: t.coefficient.saturating_mul(by) };
+    dim.terms().iter().filter(move |_| by != 0).map(scale)
+}
+
+fn mul(a: &Dim, b: &Dim) -> Dim {
+    let constant = a.constant.saturating_mul(b.constant);
+    if a.terms.is_none() && b.terms.is_none() {
+        return Dim::constant(constant);
+    } else if a.is(1) {
+        return b.clone();
+    } else if b.is(1) {
+        return a.clone();
+    }
+    let mut terms: Vec<Term> = scaled(a, b.constant).chain(scaled(b, a.constant)).collect();
+    for x in a.terms() {
+        for y in b.terms() {
+            let mut factors = [&x.factors[..], &y.factors[..]].concat();
+            factors.sort_unstable();
+            terms.push(Term { factors, coefficient: x.coefficient.saturating_mul(y.coefficient) });
+        }
+    }
+    Dim::from_terms(terms, constant)
+}
+
+fn sub(a: &Dim, b: &Dim) -> Dim {
+    add(a, &-b)
+}
+
+macro_rules! operator {
+    ($Trait:ident $name:ident for $($Left:ty),*) => {$(
+        impl $Trait<&Dim> for $Left {
+            type Output = Dim;
+            fn $name(self, other: &Dim) -> Dim {
+                $name(&self, other)
+            }
+        }
+        impl $Trait<Dim> for $Left {
+            type Output = Dim;
+            fn $name(self, other: Dim) -> Dim {
+                $name(&self, &other)
+            }
+        }
+        impl $Trait<i64> for $Left {
+            type Output = Dim;
+            fn $name(self, other: i64) -> Dim {
+                $name(&self, &Dim::constant(other))
+            }
+        }
+    )*};
+}
+operator!(Add add for Dim, &Dim);
+operator!(Sub sub for Dim, &Dim);
+operator!(Mul mul for Dim, &Dim);
+
+impl Neg for &Dim {
+    type Output = Dim;
+    fn neg(self) -> Dim {
+        self * -1
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,164 @@
+//! The typed dataflow graph that the front end builds and every later stage reads.
+//!
+//! There is one flat list of nodes, each after its inputs. A closure is traced into the same list from placeholders,
+//! and its body is whatever depends on them; so captures need no handling, and what a loop's body does not need the
+//! placeholders for is already outside the loop.
+
+mod build;
+mod function;
+mod op;
+mod scalar;
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use tensor_abi::DType;
+
+use crate::dim::Dim;
+pub use function::{Function, Input, Output, Requirement, Symbol, SymbolSource};
+pub use op::{AttentionOptions, MapOp, Op, ReduceOp, ScanOptions};
+pub use scalar::Scalar;
+
+/// A node's position in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(pub u32);
+
+impl Id {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Extents, outermost first. `{:?}` prints `[B, 784]`.
+pub type Shape = Arc<[Dim]>;
+
+/// A place in the user's source, counted from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+/// The part of a training step that a node belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Phase {
+    #[default]
+    Forward,
+    /// Made by differentiation.
+    Backward,
+    /// Made after the backward pass, on the way to a `&mut` argument.
+    Update,
+}
+
+/// Where a node came from. It never affects what is computed.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// The user's own expression, even for a node made inside the library.
+    pub location: Location,
+    /// The user's variable or field that holds the value.
+    pub name: Option<Arc<str>>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Id>,
+    pub dtype: DType,
+    pub shape: Shape,
+    pub origin: Origin,
+}
+
+impl Node {
+    /// The number of elements.
+    pub fn count(&self) -> Dim {
+        Dim::product(self.shape.iter())
+    }
+
+    /// The inputs of a scan by their meaning, or `None` for any other node.
+    pub fn scan_parts(&self) -> Option<ScanParts<'_>> {
+        let Op::Scan(options) = &self.op else { return None };
+        let (initial, rest) = self.inputs.split_at(options.carries);
+        let (xs, rest) = rest.split_at(options.sequences);
+        let (carry, rest) = rest.split_at(options.carries);
+        let (x, rest) = rest.split_at(options.sequences);
+        let (next, ys) = rest.split_at(options.carries);
+        Some(ScanParts { options, initial, xs, carry, x, next, ys })
+    }
+}
+
+/// The inputs of [`Op::Scan`], in order.
+#[derive(Clone, Copy, Debug)]
+pub struct ScanParts<'a> {
+    pub options: &'a ScanOptions,
+    pub initial: &'a [Id],
+    /// Each has the loop's length as its leading extent.
+    pub xs: &'a [Id],
+    /// Placeholders for the carries on entry to a step.
+    pub carry: &'a [Id],
+    /// Placeholders for one step of each of `xs`.
+    pub x: &'a [Id],
+    /// The carries on leaving a step.
+    pub next: &'a [Id],
+    /// What one step adds to each stacked result.
+    pub ys: &'a [Id],
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    /// The origin given to each node added from now on.
+    pub origin: Origin,
+}
+
+impl Graph {
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
+        (0..self.nodes.len() as u32).map(Id)
+    }
+
+    pub fn origin_mut(&mut self, id: Id) -> &mut Origin {
+        &mut self.nodes[id.index()].origin
+    }
+
+    /// Appends a node as it is. The caller has checked the types; the verifier checks again in tests.
+    pub fn push(&mut self, node: Node) -> Id {
+        self.nodes.push(node);
+        Id(self.nodes.len() as u32 - 1)
+    }
+
+    /// Which nodes `roots` depend on, themselves included.
+    pub fn reachable(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
+        let mut live = vec![false; self.len()];
+        roots.into_iter().for_each(|root| live[root.index()] = true);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if live[index] {
+                node.inputs.iter().for_each(|input| live[input.index()] = true);
+            }
+        }
+        live
+    }
+}
+
+impl Index<Id> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id.index()]
+    }
+}

@@ -1,0 +1,276 @@
+//! The primitive operators. Everything else is written in the language, under `library/`.
+
+use tensor_abi::DType;
+
+use super::Scalar;
+use crate::dim::Dim;
+
+/// An element-wise operator. Operands have one shape and, but for conditions and casts, one type.
+///
+/// Arithmetic takes `f32` or integers and never a 16-bit float: those are only stored, viewed and cast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MapOp {
+    Neg,
+    Abs,
+    Floor,
+    Ceil,
+    /// Ties go to the even integer.
+    Round,
+    Sqrt,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    /// Of `bool`, or the bits of an integer; so too `And`, `Or` and `Xor`.
+    Not,
+    /// Floats to integers saturate, NaN giving 0; integers wrap; to `bool` is `!= 0`. A 16-bit float is cast only to
+    /// and from `f32`.
+    Cast(DType),
+    Add,
+    Sub,
+    Mul,
+    /// Integers truncate, wrap, and give 0 for a divisor of 0; so too `Rem`.
+    Div,
+    Rem,
+    /// Of `f32`, as C's `powf`.
+    Pow,
+    /// NaN passes through; so too `Min`.
+    Max,
+    Min,
+    And,
+    Or,
+    Xor,
+    Lt,
+    Le,
+    Eq,
+    Ne,
+    /// `(key: i64, counter: i64) -> i64`: Threefry-2x32 with 20 rounds, low words first.
+    Hash,
+    /// The top 24 bits of `Hash`, as an `f32` in `[0, 1)`.
+    Uniform,
+    /// `(condition, if_true, if_false)`.
+    Select,
+    /// `a * b + c`, rounded once where the hardware can. Only the optimizer makes it, so that a value computed in two
+    /// kernels has the same bits in both.
+    Fma,
+}
+
+impl MapOp {
+    pub fn arity(self) -> usize {
+        use MapOp::*;
+        match self {
+            Neg | Abs | Floor | Ceil | Round | Sqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Erf | Not => 1,
+            Cast(_) => 1,
+            Select | Fma => 3,
+            _ => 2,
+        }
+    }
+
+    /// The result's type, given that of the last operand.
+    pub fn result(self, operand: DType) -> DType {
+        match self {
+            MapOp::Cast(to) => to,
+            MapOp::Uniform => DType::F32,
+            _ if self.is_comparison() => DType::Bool,
+            _ => operand,
+        }
+    }
+
+    pub fn is_comparison(self) -> bool {
+        matches!(self, MapOp::Lt | MapOp::Le | MapOp::Eq | MapOp::Ne)
+    }
+
+    /// Roughly the instructions that it takes.
+    pub fn cost(self) -> i64 {
+        use MapOp::*;
+        match self {
+            Pow | Hash | Uniform => 80,
+            Sin | Cos | Rem => 40,
+            Tanh | Erf | Log | Log1p | Expm1 => 24,
+            Exp => 14,
+            Div | Sqrt => 8,
+            _ => 1,
+        }
+    }
+
+    /// The lower-case name, as dumps and the runtime's `math` module spell it.
+    pub fn name(self) -> String {
+        match self {
+            MapOp::Cast(to) => format!("as_{to}"),
+            _ => format!("{self:?}").to_lowercase(),
+        }
+    }
+}
+
+/// Over `f32`, `i32`, `i64` or `u8`, keeping the type. `any` and `all` cast to `f32` first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    Sum,
+    Prod,
+    Max,
+    Min,
+}
+
+impl ReduceOp {
+    pub fn combine(self) -> MapOp {
+        match self {
+            ReduceOp::Sum => MapOp::Add,
+            ReduceOp::Prod => MapOp::Mul,
+            ReduceOp::Max => MapOp::Max,
+            ReduceOp::Min => MapOp::Min,
+        }
+    }
+
+    /// The result over no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            ReduceOp::Sum => 0.0,
+            ReduceOp::Prod => 1.0,
+            ReduceOp::Max => f32::NEG_INFINITY,
+            ReduceOp::Min => f32::INFINITY,
+        };
+        Scalar::Float(value).cast(dtype)
+    }
+}
+
+/// The fixed options of attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttentionOptions {
+    /// A `Scalar::Float`. A scale known only at run time is multiplied into the queries instead.
+    pub scale: Scalar,
+    /// Query `i` of `T` attends to keys `0..=i + S - T`.
+    pub causal: bool,
+}
+
+/// How the inputs of [`Op::Scan`] divide; see [`super::ScanParts`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ScanOptions {
+    pub carries: usize,
+    pub sequences: usize,
+    pub length: Dim,
+    /// Visit the steps from last to first. `ys[t]` still belongs to `xs[t]`.
+    pub reverse: bool,
+}
+
+/// What a node computes. Where an operator does not fix the result's shape, the node's own shape completes it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// `Function::inputs[n]`.
+    Input(usize),
+    /// An argument of a closure, bound by a `WithGrad` or a `Scan`. No two are equal.
+    Placeholder,
+    /// One value in every element. Never a 16-bit float.
+    Const(Scalar),
+    /// A size as an `i64` of rank 0.
+    Size(Dim),
+    /// `0, 1, 2, …` as `i64`, of rank 1.
+    Iota,
+    Map(MapOp),
+    /// Sorted `axes` become 1; the rank stays.
+    Reduce {
+        op: ReduceOp,
+        axes: Vec<usize>,
+    },
+    /// Inclusive.
+    Cumsum {
+        axis: usize,
+    },
+
+    /// The same elements in row-major order. The counts are equal, if only by a requirement.
+    Reshape,
+    /// Axis `i` of the result is axis `order[i]` of the input.
+    Permute(Vec<usize>),
+    /// Stretches axes that are 1; the rank stays.
+    Expand,
+    /// `result[i] = input[start + i * step]` along `axis`. `step` is not 0 and may be negative.
+    Slice {
+        axis: usize,
+        start: Dim,
+        step: i64,
+    },
+    /// Splits `axis` in two: `result[i, j] = input[i * step + j * dilation]`. The extent of `j` is a constant.
+    Windows {
+        axis: usize,
+        step: i64,
+        dilation: i64,
+    },
+
+    /// The transpose of `Slice`: zeros, with `result[start + i * step] = input[i]`. `step` is positive.
+    Pad {
+        axis: usize,
+        start: Dim,
+        step: i64,
+    },
+    Concat {
+        axis: usize,
+    },
+    /// `(base, part)` of one rank: `base`, with `part` written at `starts`.
+    Update {
+        starts: Vec<Dim>,
+    },
+
+    /// Its `i32` or `i64` input, after refusing the call unless each element is in `0..bound` or is `ignore`.
+    CheckIndices {
+        bound: Dim,
+        ignore: Option<i64>,
+    },
+    /// `(source, indices)`, equal in every other extent: `result[a, i, b] = source[a, indices[a, i, b], b]`.
+    /// The indices must be known to be in range: checked, or so by construction.
+    Gather {
+        axis: usize,
+    },
+    /// `(base, indices, source)`: the transpose of `Gather`, added to `base` in the order of the indices.
+    ScatterAdd {
+        axis: usize,
+    },
+
+    /// `f32 [.., M, K]` times `f32 [.., K, N]`, with equal leading extents.
+    Matmul,
+    /// `(q [B, H, T, D], k [B, G, S, D], v [B, G, S, E])` and perhaps `mask: bool [B, H, T, S]`; `G` divides `H`.
+    /// Fields: the result `[B, H, T, E]` and the rows' log-sum-exp `[B, H, T]`, which only `AttentionGrad` reads.
+    Attention(AttentionOptions),
+    /// `(q, k, v, result, log_sum, d_result)` and perhaps the mask. Fields: `dq`, `dk`, `dv`.
+    AttentionGrad(AttentionOptions),
+    /// A loop. Fields: the last carries, then each `y` stacked along a new leading axis.
+    Scan(ScanOptions),
+    /// One result of an operator that has several. Such an operator's own type is `bool []` and means nothing.
+    Field(usize),
+
+    /// Its input, with no gradient.
+    Detach,
+    /// `(y, dy, x…, dx…)`: `y`, whose gradient goes to each `x` as `dx` and nowhere else. `dy` is a placeholder.
+    WithGrad,
+    /// Its input, printed under this label when the program runs.
+    Print(std::sync::Arc<str>),
+}
+
+impl Op {
+    /// Whether it only changes how its input is indexed.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Op::Reshape | Op::Permute(_) | Op::Expand | Op::Slice { .. } | Op::Windows { .. })
+    }
+
+    /// Whether its results are read through [`Op::Field`].
+    pub fn has_fields(&self) -> bool {
+        matches!(self, Op::Attention(_) | Op::AttentionGrad(_) | Op::Scan(_))
+    }
+
+    /// The same operator with `f` applied to each size in it.
+    pub fn map_dims(&self, f: &dyn Fn(&Dim) -> Dim) -> Op {
+        let mut op = self.clone();
+        match &mut op {
+            Op::Size(dim)
+            | Op::Slice { start: dim, .. }
+            | Op::Pad { start: dim, .. }
+            | Op::CheckIndices { bound: dim, .. }
+            | Op::Scan(ScanOptions { length: dim, .. }) => *dim = f(dim),
+            Op::Update { starts } => starts.iter_mut().for_each(|dim| *dim = f(dim)),
+            _ => {}
+        }
+        op
+    }
+}

@@ -1,0 +1,69 @@
+//! Single values known while compiling.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use tensor_abi::DType;
+
+/// A constant element. Floats compare by their bits, so NaN equals itself and `0.0` is not `-0.0`.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    Float(f32),
+    /// Of any integer type, and within its range.
+    Int(i64),
+    Bool(bool),
+}
+
+impl Scalar {
+    /// The value after `as dtype`. A 16-bit float comes back rounded and widened again.
+    pub fn cast(self, dtype: DType) -> Scalar {
+        let (float, int) = match self {
+            Scalar::Float(x) if dtype == DType::I32 => (x, i64::from(x as i32)),
+            Scalar::Float(x) if dtype == DType::U8 => (x, i64::from(x as u8)),
+            Scalar::Float(x) => (x, x as i64),
+            Scalar::Int(x) => (x as f32, x),
+            Scalar::Bool(x) => (f32::from(x), i64::from(x)),
+        };
+        match dtype {
+            DType::F16 => Scalar::Float(half::f16::from_f32(float).to_f32()),
+            DType::BF16 => Scalar::Float(half::bf16::from_f32(float).to_f32()),
+            DType::I32 => Scalar::Int(i64::from(int as i32)),
+            DType::U8 => Scalar::Int(i64::from(int as u8)),
+            DType::I64 => Scalar::Int(int),
+            DType::Bool => Scalar::Bool(float != 0.0),
+            _ => Scalar::Float(float),
+        }
+    }
+
+    fn key(self) -> (u8, i64) {
+        match self {
+            Scalar::Float(x) => (0, i64::from(x.to_bits())),
+            Scalar::Int(x) => (1, x),
+            Scalar::Bool(x) => (2, i64::from(x)),
+        }
+    }
+}
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Scalar) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Scalar {}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Scalar::Float(x) => write!(f, "{x:?}"),
+            Scalar::Int(x) => write!(f, "{x}"),
+            Scalar::Bool(x) => write!(f, "{x}"),
+        }
+    }
+}

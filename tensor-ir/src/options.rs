@@ -1,0 +1,90 @@
+//! The choices that a compilation takes.
+
+use std::sync::Arc;
+
+/// An optimisation that can be switched off to narrow down a wrong result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pass {
+    /// Computes operators whose operands are constants.
+    Fold,
+    /// Rewrites identities and chains of views.
+    Simplify,
+    /// Computes equal values once.
+    Merge,
+    /// Makes one fused multiply-add of a product and a sum.
+    Contract,
+    /// Puts several operators in one kernel.
+    Fuse,
+    /// Recomputes a cheap value in a later kernel instead of storing it.
+    Recompute,
+    /// Writes a result over an operand that is no longer needed.
+    InPlace,
+    /// Gives one part of the workspace to values that are never alive together.
+    Reuse,
+    /// Computes several elements with each instruction.
+    Vectorize,
+}
+
+impl Pass {
+    /// Every pass, in the order in which they run.
+    pub const ALL: &[Pass] = {
+        use Pass::*;
+        &[Fold, Simplify, Merge, Contract, Fuse, Recompute, InPlace, Reuse, Vectorize]
+    };
+
+    /// The name that the command and the environment use: `fold`, `in-place`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Pass::Fold => "fold",
+            Pass::Simplify => "simplify",
+            Pass::Merge => "merge",
+            Pass::Contract => "contract",
+            Pass::Fuse => "fuse",
+            Pass::Recompute => "recompute",
+            Pass::InPlace => "in-place",
+            Pass::Reuse => "reuse",
+            Pass::Vectorize => "vectorize",
+        }
+    }
+}
+
+/// What fusion and scheduling need to know of the machine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The elements that a task should cover.
+    pub task_elements: i64,
+    /// The most buffers that a kernel may take.
+    pub buffers: usize,
+}
+
+impl Target {
+    pub const CPU: Target = Target { task_elements: 8192, buffers: 48 };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub target: Target,
+    pub disabled: Vec<Pass>,
+    /// Symbols fixed while compiling; the plan then refuses any other value.
+    pub specialize: Vec<(Arc<str>, i64)>,
+    /// Run unfused, and refuse the call at the first value that holds a NaN or an infinity it did not ask for.
+    pub check_finite: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { target: Target::CPU, disabled: Vec::new(), specialize: Vec::new(), check_finite: false }
+    }
+}
+
+impl Options {
+    /// One operator a kernel: what the eager backend runs.
+    pub fn eager() -> Options {
+        Options { disabled: vec![Pass::Contract, Pass::Fuse, Pass::Recompute], ..Options::default() }
+    }
+
+    pub fn enabled(&self, pass: Pass) -> bool {
+        !self.disabled.contains(&pass)
+    }
+}

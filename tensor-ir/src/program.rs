@@ -1,0 +1,59 @@
+//! What compiling a function gives: its plan, its kernels, and the record that explains them.
+
+use tensor_abi::{DType, Plan};
+
+use crate::dim::Dim;
+use crate::graph::{Function, Id};
+use crate::kernel::Kernel;
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub plan: Plan,
+    /// Indexed by `Launch::kernel`; no two are equal.
+    pub kernels: Vec<Kernel>,
+    /// The graph that was scheduled, which the reports' ids refer to.
+    pub optimized: Function,
+    /// One for each launch, in the order in which they stand in the plan; a loop's body counts once.
+    pub launches: Vec<LaunchReport>,
+    /// One for each value held in the workspace.
+    pub buffers: Vec<BufferReport>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LaunchReport {
+    pub kernel: usize,
+    /// What it is, in a word or two: `map`, `rows`, `product`, `attention`.
+    pub kind: &'static str,
+    /// The nodes that it computes, in order.
+    pub nodes: Vec<Id>,
+    /// The names of the kernel's buffer arguments.
+    pub arguments: Vec<String>,
+    /// Floating-point operations and bytes of memory traffic, for one run.
+    pub flops: Dim,
+    pub bytes: Dim,
+    /// How often it runs in a call: more than once inside a loop.
+    pub repeats: Dim,
+    pub boundaries: Vec<Boundary>,
+}
+
+/// A value that a launch reads from memory because it was not fused with the launch that wrote it.
+#[derive(Clone, Debug)]
+pub struct Boundary {
+    pub value: Id,
+    /// An index into `Program::launches`.
+    pub producer: usize,
+    /// In plain words.
+    pub reason: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub struct BufferReport {
+    pub name: String,
+    pub value: Id,
+    pub dtype: DType,
+    pub offset: Dim,
+    pub bytes: Dim,
+    /// The first and last launch during which it is alive.
+    pub first: usize,
+    pub last: usize,
+}

@@ -3,3 +3,6 @@
 
 #[cfg(any(feature = "std", test))]
 extern crate std;
+
+#[doc(hidden)]
+pub mod simd;

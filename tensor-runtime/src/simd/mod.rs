@@ -1,0 +1,319 @@
+//! One logical vector of sixteen lanes, on every instruction set.
+//!
+//! Code generic over [`Simd`] must be `#[inline(always)]` all the way up to a function made by
+//! [`per_isa!`](crate::per_isa), and must not put vector operations in closures: whatever is not inlined loses the
+//! target features and becomes very slow.
+#![allow(unsafe_op_in_unsafe_fn, reason = "every function here is a few intrinsics under the one contract of `Simd`")]
+#![allow(clippy::missing_safety_doc, reason = "the contract is stated once, on `Simd`")]
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod avx2;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod avx512;
+mod isa;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+mod neon;
+mod portable;
+#[cfg(test)]
+mod tests;
+
+pub use isa::{Isa, Kernels, PerIsa};
+#[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
+pub use neon::Neon;
+pub use portable::Portable;
+pub use tensor_abi::{KernelFn, LANES, Task};
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+pub use {avx2::Avx2, avx512::Avx512};
+
+/// Operations on sixteen lanes. Every instruction set gives the same bits, except where noted and in NaN payloads.
+///
+/// # Safety
+///
+/// Every function needs the processor to support [`Self::ISA`]. A count `n` is at most [`LANES`]. A pointer must be
+/// aligned for its element and valid for the lanes accessed; no other memory is touched. Strides count elements.
+/// Lanes that a load skips are zero or false.
+pub trait Simd: Copy + 'static {
+    /// Sixteen `f32`, laid out as an array of them.
+    type Float: Copy;
+    /// Sixteen `i32`, laid out as an array of them. Arithmetic wraps.
+    type Int: Copy;
+    /// Sixteen truth values.
+    type Mask: Copy;
+
+    const ISA: Isa;
+    /// Whether [`Self::fma`] rounds once. Otherwise it multiplies, rounds and adds.
+    const FUSED: bool;
+
+    unsafe fn splat(x: f32) -> Self::Float;
+    /// Lane 0.
+    unsafe fn first(a: Self::Float) -> f32;
+
+    unsafe fn add(a: Self::Float, b: Self::Float) -> Self::Float;
+    unsafe fn sub(a: Self::Float, b: Self::Float) -> Self::Float;
+    unsafe fn mul(a: Self::Float, b: Self::Float) -> Self::Float;
+    unsafe fn div(a: Self::Float, b: Self::Float) -> Self::Float;
+    unsafe fn neg(a: Self::Float) -> Self::Float;
+    unsafe fn abs(a: Self::Float) -> Self::Float;
+    unsafe fn sqrt(a: Self::Float) -> Self::Float;
+    /// `a * b + c`.
+    unsafe fn fma(a: Self::Float, b: Self::Float, c: Self::Float) -> Self::Float;
+    /// `a * b + c`, rounded as [`Self::fma`] rounds it.
+    unsafe fn scalar_fma(a: f32, b: f32, c: f32) -> f32;
+    unsafe fn floor(a: Self::Float) -> Self::Float;
+    unsafe fn ceil(a: Self::Float) -> Self::Float;
+    /// To the nearest integer, ties to even.
+    unsafe fn round(a: Self::Float) -> Self::Float;
+    /// One instruction. NaN where `b` is; either operand where only `a` is NaN, or both are zero.
+    unsafe fn max(a: Self::Float, b: Self::Float) -> Self::Float;
+    /// The counterpart of [`Self::max`].
+    unsafe fn min(a: Self::Float, b: Self::Float) -> Self::Float;
+    /// NaN where either operand is.
+    #[inline(always)]
+    unsafe fn maximum(a: Self::Float, b: Self::Float) -> Self::Float {
+        Self::select(Self::eq(a, a), Self::max(a, b), a)
+    }
+    /// NaN where either operand is.
+    #[inline(always)]
+    unsafe fn minimum(a: Self::Float, b: Self::Float) -> Self::Float {
+        Self::select(Self::eq(a, a), Self::min(a, b), a)
+    }
+    /// `a * 2^n`, for `a` between 1/2 and 2 in magnitude and whole `n` in `-250..=250`. NaN where `a` is.
+    #[inline(always)]
+    unsafe fn scale(a: Self::Float, n: Self::Float) -> Self::Float {
+        // Two factors, as one would not reach the subnormal results or infinity.
+        let biased = Self::int_add(Self::to_int(n), Self::int_splat(254));
+        let low = Self::int_shr(biased, 1);
+        let high = Self::int_sub(biased, low);
+        Self::mul(Self::mul(a, Self::from_bits(Self::int_shl(low, 23))), Self::from_bits(Self::int_shl(high, 23)))
+    }
+
+    unsafe fn eq(a: Self::Float, b: Self::Float) -> Self::Mask;
+    /// True where either operand is NaN, unlike the other comparisons.
+    unsafe fn ne(a: Self::Float, b: Self::Float) -> Self::Mask;
+    unsafe fn lt(a: Self::Float, b: Self::Float) -> Self::Mask;
+    unsafe fn le(a: Self::Float, b: Self::Float) -> Self::Mask;
+    #[inline(always)]
+    unsafe fn gt(a: Self::Float, b: Self::Float) -> Self::Mask {
+        Self::lt(b, a)
+    }
+    #[inline(always)]
+    unsafe fn ge(a: Self::Float, b: Self::Float) -> Self::Mask {
+        Self::le(b, a)
+    }
+    /// `a` where the mask is true, `b` elsewhere.
+    unsafe fn select(mask: Self::Mask, a: Self::Float, b: Self::Float) -> Self::Float;
+
+    unsafe fn mask_splat(x: bool) -> Self::Mask;
+    /// True in the first `n` lanes.
+    unsafe fn mask_first(n: usize) -> Self::Mask;
+    unsafe fn mask_and(a: Self::Mask, b: Self::Mask) -> Self::Mask;
+    unsafe fn mask_or(a: Self::Mask, b: Self::Mask) -> Self::Mask;
+    unsafe fn mask_xor(a: Self::Mask, b: Self::Mask) -> Self::Mask;
+    #[inline(always)]
+    unsafe fn mask_not(a: Self::Mask) -> Self::Mask {
+        Self::mask_xor(a, Self::mask_splat(true))
+    }
+    /// Lane `i` in bit `i`.
+    unsafe fn mask_bits(a: Self::Mask) -> u16;
+    #[inline(always)]
+    unsafe fn mask_any(a: Self::Mask) -> bool {
+        Self::mask_bits(a) != 0
+    }
+
+    /// Adds lane `i + 8` to lane `i`, then likewise at distances 4, 2 and 1.
+    unsafe fn reduce_sum(a: Self::Float) -> f32;
+    /// In the order of [`Self::reduce_sum`].
+    unsafe fn reduce_product(a: Self::Float) -> f32;
+    /// NaN if any lane is.
+    unsafe fn reduce_max(a: Self::Float) -> f32;
+    /// NaN if any lane is.
+    #[inline(always)]
+    unsafe fn reduce_min(a: Self::Float) -> f32 {
+        -Self::reduce_max(Self::neg(a))
+    }
+    /// Exchanges lane `j` of vector `i` with lane `i` of vector `j`.
+    unsafe fn transpose(rows: &mut [Self::Float; LANES]);
+
+    unsafe fn to_bits(a: Self::Float) -> Self::Int;
+    unsafe fn from_bits(a: Self::Int) -> Self::Float;
+    /// Rounds toward zero. Any value where `a` is NaN or out of range.
+    unsafe fn to_int(a: Self::Float) -> Self::Int;
+    unsafe fn from_int(a: Self::Int) -> Self::Float;
+    unsafe fn int_splat(x: i32) -> Self::Int;
+    /// 0, 1, ..., 15.
+    #[inline(always)]
+    unsafe fn lane_numbers() -> Self::Int {
+        Self::load_int([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15].as_ptr())
+    }
+    unsafe fn int_add(a: Self::Int, b: Self::Int) -> Self::Int;
+    unsafe fn int_sub(a: Self::Int, b: Self::Int) -> Self::Int;
+    unsafe fn int_mul(a: Self::Int, b: Self::Int) -> Self::Int;
+    unsafe fn int_and(a: Self::Int, b: Self::Int) -> Self::Int;
+    unsafe fn int_or(a: Self::Int, b: Self::Int) -> Self::Int;
+    unsafe fn int_xor(a: Self::Int, b: Self::Int) -> Self::Int;
+    /// `bits` is below 32, in every shift.
+    unsafe fn int_shl(a: Self::Int, bits: u32) -> Self::Int;
+    /// Shifts zeros in.
+    unsafe fn int_shr(a: Self::Int, bits: u32) -> Self::Int;
+    /// Shifts the sign in.
+    unsafe fn int_sar(a: Self::Int, bits: u32) -> Self::Int;
+    /// `bits` is in `1..32`.
+    #[inline(always)]
+    unsafe fn int_rotate_left(a: Self::Int, bits: u32) -> Self::Int {
+        Self::int_or(Self::int_shl(a, bits), Self::int_shr(a, 32 - bits))
+    }
+    unsafe fn int_eq(a: Self::Int, b: Self::Int) -> Self::Mask;
+    /// Signed.
+    unsafe fn int_lt(a: Self::Int, b: Self::Int) -> Self::Mask;
+    #[inline(always)]
+    unsafe fn int_select(mask: Self::Mask, a: Self::Int, b: Self::Int) -> Self::Int {
+        Self::to_bits(Self::select(mask, Self::from_bits(a), Self::from_bits(b)))
+    }
+
+    /// Hints that the cache line will be read soon. The address need not be valid.
+    #[inline(always)]
+    unsafe fn prefetch(_address: *const u8) {}
+
+    unsafe fn load(from: *const f32) -> Self::Float;
+    unsafe fn store(to: *mut f32, a: Self::Float);
+    #[inline(always)]
+    unsafe fn load_int(from: *const i32) -> Self::Int {
+        Self::to_bits(Self::load(from.cast()))
+    }
+    #[inline(always)]
+    unsafe fn store_int(to: *mut i32, a: Self::Int) {
+        Self::store(to.cast(), Self::from_bits(a))
+    }
+    unsafe fn load_f16(from: *const u16) -> Self::Float;
+    /// Rounds to nearest, ties to even.
+    unsafe fn store_f16(to: *mut u16, a: Self::Float);
+    unsafe fn load_bf16(from: *const u16) -> Self::Float;
+    /// Rounds to nearest, ties to even.
+    unsafe fn store_bf16(to: *mut u16, a: Self::Float);
+    /// True for each byte that is not zero.
+    unsafe fn load_bool(from: *const u8) -> Self::Mask;
+    /// Writes 0 or 1.
+    unsafe fn store_bool(to: *mut u8, a: Self::Mask);
+
+    #[inline(always)]
+    unsafe fn load_partial(from: *const f32, n: usize) -> Self::Float {
+        Self::load(gather(from, 1, n).as_ptr())
+    }
+    #[inline(always)]
+    unsafe fn store_partial(to: *mut f32, a: Self::Float, n: usize) {
+        scatter(to, 1, &Self::to_array(a), n)
+    }
+    #[inline(always)]
+    unsafe fn load_f16_partial(from: *const u16, n: usize) -> Self::Float {
+        Self::load_f16_strided(from, 1, n)
+    }
+    #[inline(always)]
+    unsafe fn store_f16_partial(to: *mut u16, a: Self::Float, n: usize) {
+        Self::store_f16_strided(to, 1, a, n)
+    }
+    #[inline(always)]
+    unsafe fn load_bf16_partial(from: *const u16, n: usize) -> Self::Float {
+        Self::load_bf16_strided(from, 1, n)
+    }
+    #[inline(always)]
+    unsafe fn store_bf16_partial(to: *mut u16, a: Self::Float, n: usize) {
+        Self::store_bf16_strided(to, 1, a, n)
+    }
+    #[inline(always)]
+    unsafe fn load_bool_partial(from: *const u8, n: usize) -> Self::Mask {
+        Self::load_bool_strided(from, 1, n)
+    }
+    #[inline(always)]
+    unsafe fn store_bool_partial(to: *mut u8, a: Self::Mask, n: usize) {
+        Self::store_bool_strided(to, 1, a, n)
+    }
+
+    #[inline(always)]
+    unsafe fn load_strided(from: *const f32, stride: isize, n: usize) -> Self::Float {
+        Self::load(gather(from, stride, n).as_ptr())
+    }
+    /// With a stride of 0 the last lane wins, in every strided store.
+    #[inline(always)]
+    unsafe fn store_strided(to: *mut f32, stride: isize, a: Self::Float, n: usize) {
+        scatter(to, stride, &Self::to_array(a), n)
+    }
+    #[inline(always)]
+    unsafe fn load_f16_strided(from: *const u16, stride: isize, n: usize) -> Self::Float {
+        Self::load_f16(gather(from, stride, n).as_ptr())
+    }
+    #[inline(always)]
+    unsafe fn store_f16_strided(to: *mut u16, stride: isize, a: Self::Float, n: usize) {
+        let mut lanes = [0; LANES];
+        Self::store_f16(lanes.as_mut_ptr(), a);
+        scatter(to, stride, &lanes, n)
+    }
+    #[inline(always)]
+    unsafe fn load_bf16_strided(from: *const u16, stride: isize, n: usize) -> Self::Float {
+        Self::load_bf16(gather(from, stride, n).as_ptr())
+    }
+    #[inline(always)]
+    unsafe fn store_bf16_strided(to: *mut u16, stride: isize, a: Self::Float, n: usize) {
+        let mut lanes = [0; LANES];
+        Self::store_bf16(lanes.as_mut_ptr(), a);
+        scatter(to, stride, &lanes, n)
+    }
+    #[inline(always)]
+    unsafe fn load_bool_strided(from: *const u8, stride: isize, n: usize) -> Self::Mask {
+        Self::load_bool(gather(from, stride, n).as_ptr())
+    }
+    #[inline(always)]
+    unsafe fn store_bool_strided(to: *mut u8, stride: isize, a: Self::Mask, n: usize) {
+        let mut lanes = [0; LANES];
+        Self::store_bool(lanes.as_mut_ptr(), a);
+        scatter(to, stride, &lanes, n)
+    }
+
+    #[inline(always)]
+    unsafe fn from_array(lanes: [f32; LANES]) -> Self::Float {
+        Self::load(lanes.as_ptr())
+    }
+    #[inline(always)]
+    unsafe fn to_array(a: Self::Float) -> [f32; LANES] {
+        let mut lanes = [0.0; LANES];
+        Self::store(lanes.as_mut_ptr(), a);
+        lanes
+    }
+}
+
+#[inline]
+unsafe fn gather<T: Copy + Default>(from: *const T, stride: isize, n: usize) -> [T; LANES] {
+    let mut lanes = [T::default(); LANES];
+    // The fixed trip count keeps this from becoming a call to `memcpy`.
+    for (i, lane) in lanes.iter_mut().enumerate() {
+        if i < n {
+            *lane = *from.offset(i as isize * stride);
+        }
+    }
+    lanes
+}
+
+#[inline]
+unsafe fn scatter<T: Copy>(to: *mut T, stride: isize, lanes: &[T; LANES], n: usize) {
+    for (i, lane) in lanes.iter().enumerate() {
+        if i < n {
+            *to.offset(i as isize * stride) = *lane;
+        }
+    }
+}
+
+/// The nearest `bf16` in the low half of each lane. A NaN stays one, where rounding could carry it into infinity.
+#[inline(always)]
+unsafe fn round_to_bf16<S: Simd>(a: S::Float) -> S::Int {
+    let bits = S::to_bits(a);
+    let odd = S::int_and(S::int_shr(bits, 16), S::int_splat(1));
+    let rounded = S::int_add(S::int_add(bits, S::int_splat(0x7fff)), odd);
+    S::int_shr(S::int_select(S::eq(a, a), rounded, S::int_or(bits, S::int_splat(0x40_0000))), 16)
+}
+
+/// Defines inlined methods, one a line.
+macro_rules! methods {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {
+        $(#[inline(always)] unsafe fn $name($($argument: $type),*) $(-> $result)? $body)*
+    };
+}
+use methods;

@@ -6,3 +6,5 @@ extern crate std;
 
 #[doc(hidden)]
 pub mod simd;
+#[doc(hidden)]
+pub mod team;

@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod dim;
+pub mod elaborate;
 pub mod graph;
 pub mod kernel;
 pub mod options;
 pub mod program;
+pub mod syntax;

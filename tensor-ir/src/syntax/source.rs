@@ -1,0 +1,77 @@
+//! Where each token came from.
+
+use std::sync::Arc;
+
+use crate::graph::Location;
+
+/// One token's entry in a [`SourceMap`]. Entries are numbered from 0 in the order they were added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SpanId(pub u32);
+
+/// A run of tokens, both ends included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    pub first: SpanId,
+    pub last: SpanId,
+}
+
+impl Span {
+    pub fn to(self, end: Span) -> Span {
+        Span { first: self.first, last: end.last }
+    }
+}
+
+impl From<SpanId> for Span {
+    fn from(id: SpanId) -> Span {
+        Span { first: id, last: id }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    location: Location,
+    width: u32,
+    included_by: Option<SpanId>,
+}
+
+/// The position of every token, and the text of the files that have one.
+#[derive(Clone, Debug, Default)]
+pub struct SourceMap {
+    entries: Vec<Entry>,
+    texts: Vec<(Arc<str>, Arc<str>)>,
+}
+
+impl SourceMap {
+    /// Records a token that is `width` characters wide. Columns count characters.
+    pub fn add(&mut self, location: Location, width: u32) -> SpanId {
+        self.add_included(location, width, None)
+    }
+
+    pub(crate) fn add_included(&mut self, location: Location, width: u32, included_by: Option<SpanId>) -> SpanId {
+        self.entries.push(Entry { location, width, included_by });
+        SpanId(self.entries.len() as u32 - 1)
+    }
+
+    /// Keeps a file's text, so that messages can quote it.
+    pub fn add_text(&mut self, file: Arc<str>, text: &str) {
+        self.texts.push((file, text.strip_prefix('\u{feff}').unwrap_or(text).into()));
+    }
+
+    /// Each file's name and text.
+    pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.texts.iter().map(|(file, text)| (&**file, &**text))
+    }
+
+    pub fn location(&self, id: SpanId) -> Location {
+        self.entries.get(id.0 as usize).map(|entry| entry.location.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn width(&self, id: SpanId) -> u32 {
+        self.entries.get(id.0 as usize).map_or(1, |entry| entry.width)
+    }
+
+    /// For a token of an included file, the path in the outermost `include!` that led to it.
+    pub fn included_by(&self, id: SpanId) -> Option<SpanId> {
+        self.entries.get(id.0 as usize)?.included_by
+    }
+}

@@ -45,6 +45,8 @@ pub struct Leaf {
     /// The shape in the signature, for messages: `[B, 784]`.
     pub written: Text,
     pub access: Access,
+    /// Whether it belongs to a shared borrow of a struct: a model that an executor can be bound to.
+    pub bindable: bool,
 }
 
 /// A symbolic dimension or a `usize` argument.
@@ -136,4 +138,7 @@ pub struct Plan {
     pub workspace: Register,
     pub scratch: Register,
     pub steps: List<Step>,
+    /// How many leading steps read only bindable leaves. What they leave in the workspace lies at fixed offsets and
+    /// is never overwritten, so they may be skipped while those leaves and the workspace have not changed.
+    pub preamble: u32,
 }

@@ -3,8 +3,3 @@
 
 #[cfg(any(feature = "std", test))]
 extern crate std;
-
-#[doc(hidden)]
-pub mod simd;
-#[doc(hidden)]
-pub mod team;

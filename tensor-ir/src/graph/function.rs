@@ -16,6 +16,8 @@ pub struct Input {
     pub shape: Shape,
     /// Whether the argument is `&mut`.
     pub mutable: bool,
+    /// Whether the argument is a shared borrow of a struct: a model that an executor can be bound to.
+    pub bindable: bool,
     /// The leaf's new value, if it is written; of the same type and shape.
     pub update: Option<Id>,
 }

@@ -6,5 +6,6 @@
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod math;
 pub mod simd;
 pub mod team;

@@ -1,0 +1,99 @@
+//! Elementary functions and random bits over the logical vector.
+//!
+//! Each function is within 4 ULP of the true value, or within 1e-37 where that is more, with or without a fused
+//! multiply-add, and has C's special values. A lane's result never depends on the other lanes, so the scalar form of
+//! `f` is `S::first(f::<S>(S::splat(x)))`. The polynomials are minimax fits of the error in the final result.
+//!
+//! # Safety
+//!
+//! Every generic function needs the processor to support `S::ISA`.
+#![allow(unsafe_op_in_unsafe_fn, reason = "every function here has the one contract of `Simd`")]
+#![allow(clippy::missing_safety_doc, reason = "the contract is stated once, on the module")]
+
+mod exponential;
+mod logarithm;
+mod power;
+mod random;
+#[cfg(test)]
+mod tests;
+mod trigonometric;
+
+pub use exponential::{erf, exp, expm1, tanh};
+pub use logarithm::{log, log1p};
+pub use power::{pow, rem};
+pub use random::{hash, uniform, uniform_one};
+pub use trigonometric::{cos, sin};
+
+use crate::simd::Simd;
+
+/// Adding this to a float below 2^22 rounds it to a whole number, which the sum holds in its low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// Horner's rule, the highest power's coefficient first. A macro, as a loop would cost every kernel build time.
+macro_rules! polynomial {
+    ($x:ident; $highest:expr $(, $coefficient:expr)*) => {{
+        let sum = S::splat($highest);
+        $(let sum = S::fma(sum, $x, S::splat($coefficient));)*
+        sum
+    }};
+}
+use polynomial;
+
+/// The magnitude of `magnitude` with the sign of `sign`.
+#[inline(always)]
+unsafe fn copy_sign<S: Simd>(magnitude: S::Float, sign: S::Float) -> S::Float {
+    let sign = S::int_and(S::to_bits(sign), S::int_splat(i32::MIN));
+    S::from_bits(S::int_or(S::to_bits(S::abs(magnitude)), sign))
+}
+
+/// The value of the `f16` with these bits.
+#[inline]
+pub fn from_f16(bits: u16) -> f32 {
+    half::f16::from_bits(bits).to_f32()
+}
+
+/// The bits of the nearest `f16`, ties to even.
+#[inline]
+pub fn to_f16(x: f32) -> u16 {
+    half::f16::from_f32(x).to_bits()
+}
+
+/// The value of the `bf16` with these bits.
+#[inline]
+pub fn from_bf16(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+/// The bits of the nearest `bf16`, ties to even.
+#[inline]
+pub fn to_bf16(x: f32) -> u16 {
+    half::bf16::from_f32(x).to_bits()
+}
+
+/// The value of the nearest `f16`.
+#[inline]
+pub fn round_f16(x: f32) -> f32 {
+    from_f16(to_f16(x))
+}
+
+/// The value of the nearest `bf16`.
+#[inline]
+pub fn round_bf16(x: f32) -> f32 {
+    from_bf16(to_bf16(x))
+}
+
+/// Each lane rounded to `f16` and widened again.
+#[inline(always)]
+pub unsafe fn as_f16<S: Simd>(x: S::Float) -> S::Float {
+    let mut narrow = [0; crate::simd::LANES];
+    S::store_f16(narrow.as_mut_ptr(), x);
+    S::load_f16(narrow.as_ptr())
+}
+
+/// Each lane rounded to `bf16` and widened again.
+#[inline(always)]
+pub unsafe fn as_bf16<S: Simd>(x: S::Float) -> S::Float {
+    let mut narrow = [0; crate::simd::LANES];
+    S::store_bf16(narrow.as_mut_ptr(), x);
+    S::load_bf16(narrow.as_ptr())
+}

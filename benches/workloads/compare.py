@@ -99,7 +99,8 @@ def worker(peer: str, workload: str, folder: Path) -> None:
     for _ in range(CALLS_BEFORE_CHECK - 1):
         result = run()
     save_file(results_of(result), folder / f"{peer}.safetensors")
-    times, deadline = [], time.perf_counter() + 1.5
+    times: list[float] = []
+    deadline = time.perf_counter() + 1.5
     while len(times) < 7 or time.perf_counter() < deadline:
         start = time.perf_counter()
         run()

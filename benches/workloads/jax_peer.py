@@ -142,7 +142,7 @@ def training(logits: Callable, sgd_rate: float | None, weights: Tree) -> tuple[C
         w = {k: w[k] * (1 - 1e-6) - rate * m[k] / (jnp.sqrt(v[k]) * correction + 1e-8) for k in w}
         return (w, m, v, count), loss
 
-    moments = [{} if sgd_rate else jax.tree.map(jnp.zeros_like, weights) for _ in range(2)]
+    moments: list[Tree] = [{} if sgd_rate else jax.tree.map(jnp.zeros_like, weights) for _ in range(2)]
     return step, (weights, *moments, jnp.zeros(()))
 
 
@@ -157,7 +157,8 @@ def gpt2_decode(cache: Tree, w: Tree, t: Tree, past: int = 128) -> tuple:
     def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
         for name, new in ((f"keys.{layer}", k), (f"values.{layer}", v)):
             cache[name] = cache[name].at[:, :, past : past + 1].set(new)
-        return attention(q, *(cache[f"{name}.{layer}"][:, :, : past + 1] for name in ("keys", "values")), causal=False)
+        keys, values = (cache[f"{name}.{layer}"][:, :, : past + 1] for name in ("keys", "values"))
+        return attention(q, keys, values, causal=False)
 
     logits = gpt_logits(w, gpt(w, t["x"], 12, past, attend)[:, -1])
     return cache, logits

@@ -6,6 +6,7 @@
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod blocks;
 pub mod math;
 pub mod simd;
 pub mod team;

@@ -9,7 +9,7 @@ const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
 const UNIT: f32 = 1.0 / (1 << 24) as f32;
 
 /// The two words to add to the state before the first round and after each fourth.
-#[inline]
+#[inline(always)]
 fn schedule(key: i64) -> [[i32; 2]; 6] {
     let (low, high) = (key as i32, (key >> 32) as i32);
     let words = [low, high, low ^ high ^ 0x1bd1_1bda];
@@ -17,6 +17,7 @@ fn schedule(key: i64) -> [[i32; 2]; 6] {
 }
 
 /// 64 random bits.
+#[inline(always)]
 pub fn hash(key: i64, counter: i64) -> i64 {
     let keys = schedule(key);
     let (mut low, mut high) =
@@ -32,7 +33,7 @@ pub fn hash(key: i64, counter: i64) -> i64 {
 }
 
 /// A random number in `[0, 1)`.
-#[inline]
+#[inline(always)]
 pub fn uniform_one(key: i64, counter: i64) -> f32 {
     (hash(key, counter) as u64 >> 40) as f32 * UNIT
 }

@@ -1,0 +1,99 @@
+//! Routines over integers and truth values, as plain loops that the compiler vectorises.
+
+use super::{CONTINUES, cursors, routine};
+use crate::math;
+use crate::simd::LANES;
+
+/// Rounds down, and gives 0 for a divisor of 0.
+#[inline]
+pub fn floor_div(a: i64, b: i64) -> i64 {
+    let Some(quotient) = a.checked_div(b) else { return 0 };
+    quotient - i64::from(a % b != 0 && (a < 0) != (b < 0))
+}
+
+macro_rules! maps {
+    ($($(#[$doc:meta])* $name:ident($($operand:ident: $type:ty),*) -> $result:ty = $value:expr;)*) => {$(
+        routine!($(#[$doc])* $name, |n, output, operands, flags| {
+            cursors!(operands, flags; $($operand: $type),*);
+            let mut output = output.cast::<$result>();
+            for _ in 0..n / LANES {
+                // Copies, so that the compiler need not fear that a store changes them.
+                $(let $operand = *$operand.advance().cast::<[$type; LANES]>();)*
+                let mut lanes = [<$result>::default(); LANES];
+                for (lane, result) in lanes.iter_mut().enumerate() {
+                    $(let $operand = $operand[lane];)*
+                    *result = $value;
+                }
+                *output.cast() = lanes;
+                output = output.add(LANES);
+            }
+            $(let $operand = $operand.advance();)*
+            for lane in 0..n % LANES {
+                $(let $operand = *$operand.add(lane);)*
+                *output.add(lane) = $value;
+            }
+        });
+    )*};
+}
+maps! {
+    NEG(a: i64) -> i64 = a.wrapping_neg();
+    ABS(a: i64) -> i64 = a.wrapping_abs();
+    ADD(a: i64, b: i64) -> i64 = a.wrapping_add(b);
+    SUB(a: i64, b: i64) -> i64 = a.wrapping_sub(b);
+    MUL(a: i64, b: i64) -> i64 = a.wrapping_mul(b);
+    DIV(a: i64, b: i64) -> i64 = if b == 0 { 0 } else { a.wrapping_div(b) };
+    REM(a: i64, b: i64) -> i64 = a.checked_rem(b).unwrap_or(0);
+    FLOOR_DIV(a: i64, b: i64) -> i64 = floor_div(a, b);
+    MAX(a: i64, b: i64) -> i64 = a.max(b);
+    MIN(a: i64, b: i64) -> i64 = a.min(b);
+    AND(a: i64, b: i64) -> i64 = a & b;
+    OR(a: i64, b: i64) -> i64 = a | b;
+    XOR(a: i64, b: i64) -> i64 = a ^ b;
+    LT(a: i64, b: i64) -> u8 = u8::from(a < b);
+    LE(a: i64, b: i64) -> u8 = u8::from(a <= b);
+    EQ(a: i64, b: i64) -> u8 = u8::from(a == b);
+    NE(a: i64, b: i64) -> u8 = u8::from(a != b);
+    SELECT(mask: u8, a: i64, b: i64) -> i64 = if mask != 0 { a } else { b };
+    HASH(key: i64, counter: i64) -> i64 = math::hash(key, counter);
+    UNIFORM(key: i64, counter: i64) -> f32 = math::uniform_one(key, counter);
+    BOOL_AND(a: u8, b: u8) -> u8 = a & b;
+    BOOL_OR(a: u8, b: u8) -> u8 = a | b;
+    BOOL_XOR(a: u8, b: u8) -> u8 = a ^ b;
+    FROM_I32(a: i32) -> i64 = a.into();
+    FROM_U8(a: u8) -> i64 = a.into();
+    /// Saturates; NaN gives 0.
+    FROM_F32(a: f32) -> i64 = a as i64;
+    TO_I32(a: i64) -> i32 = a as i32;
+    TO_U8(a: i64) -> u8 = a as u8;
+    TO_F32(a: i64) -> f32 = a as f32;
+}
+
+routine!(
+    /// Counts up from its one uniform operand.
+    COUNT,
+    |n, output, operands, _| {
+        let first = *operands[0].cast::<i64>();
+        for i in 0..n {
+            *output.cast::<i64>().add(i) = first.wrapping_add(i as i64);
+        }
+    }
+);
+
+macro_rules! reductions {
+    ($($name:ident: $identity:expr, $combine:ident;)*) => {$(
+        routine!($name, |n, output, operands, flags| {
+            let (a, output, step) = (operands[0].cast::<i64>(), output.cast::<i64>(), !flags & 1);
+            let mut result = if flags & CONTINUES == 0 { $identity } else { *output };
+            for i in 0..n {
+                result = result.$combine(*a.add(i * step));
+            }
+            *output = result;
+        });
+    )*};
+}
+reductions! {
+    SUM: 0, wrapping_add;
+    PRODUCT: 1, wrapping_mul;
+    GREATEST: i64::MIN, max;
+    LEAST: i64::MAX, min;
+}

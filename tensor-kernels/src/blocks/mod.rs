@@ -1,0 +1,93 @@
+//! Routines that apply one operation to a block of elements. The eager backend is a loop over them, and the JIT calls
+//! them where they beat its own narrow vectors.
+//!
+//! Arithmetic is on `f32`, on `i64`, and on truth values held as bytes that are 0 or 1. Other types are converted.
+#![allow(unsafe_op_in_unsafe_fn, reason = "every function here has the one contract of `Routine`")]
+
+pub mod float;
+pub mod integer;
+pub mod movement;
+
+use core::mem::MaybeUninit;
+
+use crate::simd::{LANES, PerIsa};
+
+/// Computes `n` elements of `output` from up to three operands. Bit `i` of `flags` says that operand `i` is one element,
+/// which stands for `n` equal ones; see also [`CONTINUES`].
+///
+/// # Safety
+///
+/// The instruction set is available, and each pointer that the operation uses is aligned and valid for its elements.
+/// `output` is an operand of the same element size or overlaps none.
+pub type Routine =
+    unsafe extern "C" fn(n: usize, output: *mut u8, a: *const u8, b: *const u8, c: *const u8, flags: usize);
+
+/// One routine for each instruction set.
+pub type Routines = PerIsa<Routine>;
+
+/// The flag that makes a reduction add to the result of the blocks before.
+pub const CONTINUES: usize = 1 << 3;
+
+/// An operand that is read sixteen elements at a time. A uniform one is spread over a vector that never advances,
+/// so that one loop serves every mix of operands.
+struct Cursor<T> {
+    next: *const T,
+    step: usize,
+}
+
+impl<T: Copy> Cursor<T> {
+    #[inline(always)]
+    unsafe fn new(operand: *const u8, flags: usize, spread: &mut Spread<T>) -> Cursor<T> {
+        if flags & 1 == 0 {
+            return Cursor { next: operand.cast(), step: LANES };
+        }
+        Cursor { next: spread.0.write([*operand.cast(); LANES]).as_ptr(), step: 0 }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> *const T {
+        let lanes = self.next;
+        self.next = lanes.wrapping_add(self.step);
+        lanes
+    }
+}
+
+#[repr(align(64))]
+struct Spread<T>(MaybeUninit<[T; LANES]>);
+
+/// Binds each name to a [`Cursor`] over the next of the operands.
+macro_rules! cursors {
+    ($operands:expr, $flags:ident; $($name:ident: $type:ty),*) => {
+        let mut operands = $operands.into_iter().enumerate();
+        $(
+            let mut spread = super::Spread(core::mem::MaybeUninit::uninit());
+            let (position, operand) = operands.next().unwrap_unchecked();
+            let mut $name = super::Cursor::<$type>::new(operand, $flags >> position, &mut spread);
+        )*
+    };
+}
+use cursors;
+
+/// Defines the [`Routines`] called `$name`, whose body is generic over `S`.
+macro_rules! routine {
+    ($(#[$doc:meta])* $name:ident, |$n:ident, $output:ident, $operands:ident, $flags:pat_param| $body:block) => {
+        $(#[$doc])*
+        pub static $name: super::Routines = {
+            #[inline(always)]
+            #[allow(clippy::extra_unused_type_parameters, reason = "a plain loop needs only the target features")]
+            unsafe fn run<S: crate::simd::Simd>(
+                $n: usize,
+                $output: *mut u8,
+                a: *const u8,
+                b: *const u8,
+                c: *const u8,
+                $flags: usize,
+            ) {
+                let $operands = [a, b, c];
+                $body
+            }
+            crate::per_isa!(run(n: usize, output: *mut u8, a: *const u8, b: *const u8, c: *const u8, flags: usize))
+        };
+    };
+}
+use routine;

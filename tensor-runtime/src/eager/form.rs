@@ -1,0 +1,182 @@
+//! The block form of a kernel: straight-line instructions, each of which is one precompiled routine.
+//!
+//! The eager backend interprets it and the JIT translates it. Index arithmetic and conversions are explicit, and each
+//! instruction stands in the outermost loop that its operands allow.
+
+use std::vec::Vec;
+
+use tensor_abi::DType;
+use tensor_ir::graph::{MapOp, ReduceOp};
+use tensor_kernels::blocks::{Routines, float, integer, movement};
+
+/// An index into `Function::temps`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Temp(pub usize);
+
+/// Where a temporary's elements lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// It is one element, the same throughout a sweep.
+    Uniform,
+    /// In the frame, at this many bytes for each element of a block.
+    Slot(usize),
+    /// From `address` on. If it `advances`, each block of a sweep follows the one before. Two regions never overlap
+    /// where either is written.
+    Memory { address: Temp, advances: bool, region: usize },
+}
+
+/// What a uniform temporary holds on entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Input {
+    /// The element's bytes, then zeros.
+    Const([u8; 8]),
+    Argument(usize),
+    /// The word of the `Task` at this byte offset.
+    Task(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    /// On `f32` or `i64`; or `And`, `Or` or `Xor` on `bool`. Never a cast or `Not`.
+    Map(MapOp),
+    FloorDiv,
+    /// Between `f32` and a 16-bit float, between `i64` and `f32`, `i32` or `u8`, or from `bool` to `f32` or `i64`.
+    Convert,
+    /// The sweep's variable. Its operand is the sweep's `start`.
+    Count,
+    /// On `f32` or `i64`.
+    Reduce(ReduceOp),
+    Copy,
+    /// `(memory, stride, start)`.
+    LoadStrided,
+    /// `(value, stride, start)`.
+    StoreStrided,
+    /// `(memory, indices)`.
+    Gather,
+    /// `(value, indices)`.
+    Scatter,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Instruction {
+    pub operation: Operation,
+    pub output: Temp,
+    pub operands: Vec<Temp>,
+}
+
+/// Runs `body` on each `block` elements of `length` in turn, and once if there are none.
+#[derive(Debug)]
+pub(crate) struct Sweep {
+    pub length: Temp,
+    /// The number of the block's first element.
+    pub start: Temp,
+    pub block: usize,
+    pub body: Vec<Instruction>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// On one element.
+    Once(Instruction),
+    For {
+        counter: Temp,
+        count: Temp,
+        body: Vec<Step>,
+    },
+    Sweep(Sweep),
+}
+
+/// A kernel's body or its finish.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub temps: Vec<(DType, Place)>,
+    pub inputs: Vec<(Temp, Input)>,
+    pub steps: Vec<Step>,
+    /// What the slots of any one sweep take.
+    pub slot_bytes: usize,
+}
+
+impl Function {
+    pub fn dtype(&self, temp: Temp) -> DType {
+        self.temps[temp.0].0
+    }
+
+    pub fn place(&self, temp: Temp) -> Place {
+        self.temps[temp.0].1
+    }
+
+    /// The routine's flags that say which operands are uniform.
+    pub fn flags(&self, instruction: &Instruction) -> usize {
+        let uniform = instruction.operands.iter().map(|&operand| usize::from(self.place(operand) == Place::Uniform));
+        uniform.enumerate().map(|(position, uniform)| uniform << position).sum()
+    }
+
+    /// The type that an instruction works on: that of its last operand.
+    pub fn operand_type(&self, instruction: &Instruction) -> DType {
+        self.dtype(instruction.operands[instruction.operands.len() - 1])
+    }
+
+    pub fn routines(&self, instruction: &Instruction) -> &'static Routines {
+        let (from, to) = (self.operand_type(instruction), self.dtype(instruction.output));
+        let size = to.size().ilog2() as usize;
+        match instruction.operation {
+            Operation::Map(op) => map(op, from),
+            Operation::FloorDiv => &integer::FLOOR_DIV,
+            Operation::Convert => conversion(from, to),
+            Operation::Count => &integer::COUNT,
+            Operation::Reduce(op) => reduction(op, from),
+            Operation::Copy => &movement::COPY[size],
+            Operation::LoadStrided => &movement::LOAD_STRIDED[size],
+            Operation::StoreStrided => &movement::STORE_STRIDED[size],
+            Operation::Gather => &movement::GATHER[size],
+            Operation::Scatter => &movement::SCATTER[size],
+        }
+    }
+}
+
+fn map(op: MapOp, operand: DType) -> &'static Routines {
+    macro_rules! table {
+        ($($dtype:ident $module:ident: $($op:ident $routine:ident),*;)*) => {
+            match (operand, op) {
+                $($((DType::$dtype, MapOp::$op) => &$module::$routine,)*)*
+                _ => unreachable!("the verifier refuses {op:?} of {operand}"),
+            }
+        };
+    }
+    table! {
+        F32 float: Neg NEG, Abs ABS, Floor FLOOR, Ceil CEIL, Round ROUND, Sqrt SQRT, Exp EXP, Expm1 EXPM1, Log LOG,
+            Log1p LOG1P, Sin SIN, Cos COS, Tanh TANH, Erf ERF, Add ADD, Sub SUB, Mul MUL, Div DIV, Rem REM, Pow POW,
+            Max MAX, Min MIN, Lt LT, Le LE, Eq EQ, Ne NE, Select SELECT, Fma FMA;
+        I64 integer: Neg NEG, Abs ABS, Add ADD, Sub SUB, Mul MUL, Div DIV, Rem REM, Max MAX, Min MIN, And AND, Or OR,
+            Xor XOR, Lt LT, Le LE, Eq EQ, Ne NE, Select SELECT, Hash HASH, Uniform UNIFORM;
+        Bool integer: And BOOL_AND, Or BOOL_OR, Xor BOOL_XOR;
+    }
+}
+
+fn conversion(from: DType, to: DType) -> &'static Routines {
+    use DType::*;
+    match (from, to) {
+        (F16, F32) => &float::FROM_F16,
+        (BF16, F32) => &float::FROM_BF16,
+        (Bool, F32) => &float::FROM_BOOL,
+        (F32, F16) => &float::TO_F16,
+        (F32, BF16) => &float::TO_BF16,
+        (I32, I64) => &integer::FROM_I32,
+        (U8 | Bool, I64) => &integer::FROM_U8,
+        (F32, I64) => &integer::FROM_F32,
+        (I64, I32) => &integer::TO_I32,
+        (I64, U8 | Bool) => &integer::TO_U8,
+        (I64, F32) => &integer::TO_F32,
+        _ => unreachable!("lowering converts {from} to {to} in several steps"),
+    }
+}
+
+fn reduction(op: ReduceOp, operand: DType) -> &'static Routines {
+    let (of_floats, of_integers) = match op {
+        ReduceOp::Sum => (&float::SUM, &integer::SUM),
+        ReduceOp::Prod => (&float::PRODUCT, &integer::PRODUCT),
+        ReduceOp::Max => (&float::GREATEST, &integer::GREATEST),
+        ReduceOp::Min => (&float::LEAST, &integer::LEAST),
+    };
+    if operand == DType::F32 { of_floats } else { of_integers }
+}

@@ -1,0 +1,128 @@
+//! The JIT backend: Cranelift compiles the block form of each kernel.
+//!
+//! Cranelift's vectors hold four floats. So its code does the loops, the indices and the runs of cheap arithmetic, and
+//! calls the precompiled routines, which are as wide as the processor, for the rest.
+
+mod control;
+mod lanes;
+mod stages;
+
+use std::format;
+use std::string::{String, ToString};
+use std::vec::Vec;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::UserFuncName;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Module, default_libcall_names};
+use tensor_abi::{KernelFn, Task};
+use tensor_ir::kernel::{Kernel, Stmt};
+use tensor_kernels::simd::Isa;
+
+/// The body and the finish of each of a program's kernels, in memory that is freed with it.
+pub(crate) struct Code {
+    functions: Vec<[Option<KernelFn>; 2]>,
+    module: Option<JITModule>,
+}
+
+// SAFETY: once the code is made, only `drop` touches the module, and the code itself keeps no state.
+unsafe impl Sync for Code {}
+
+fn failure(cause: impl ToString) -> String {
+    format!("the JIT cannot compile for this machine: {}", cause.to_string())
+}
+
+fn target() -> Result<OwnedTargetIsa, String> {
+    let mut flags = settings::builder();
+    // The block form is already free of repeated and loop-invariant work, so Cranelift's optimiser would only take time.
+    for (name, value) in [
+        ("opt_level", "none"),
+        ("enable_verifier", if cfg!(test) { "true" } else { "false" }),
+        ("enable_probestack", "true"),
+        ("probestack_strategy", "inline"),
+        ("is_pic", "false"),
+    ] {
+        flags.set(name, value).map_err(failure)?;
+    }
+    cranelift_native::builder().map_err(failure)?.finish(settings::Flags::new(flags)).map_err(failure)
+}
+
+fn parts(kernel: &Kernel) -> [&[Stmt]; 2] {
+    [&kernel.body, &kernel.finish]
+}
+
+impl Code {
+    pub fn new(kernels: &[Kernel]) -> Result<Code, String> {
+        Code::with_isa(kernels, Isa::detect())
+    }
+
+    fn with_isa(kernels: &[Kernel], isa: Isa) -> Result<Code, String> {
+        let target = target()?;
+        let mut code = Code { functions: Vec::new(), module: None };
+        let module = code.module.insert(JITModule::new(JITBuilder::with_isa(target.clone(), default_libcall_names())));
+        let mut context = Context::new();
+        let mut define = |kernel, statements: &[Stmt]| {
+            if statements.is_empty() {
+                return Ok(None);
+            }
+            context.clear();
+            control::translate(kernel, statements, isa, &*target, &mut context.func);
+            let id = module.declare_anonymous_function(&context.func.signature).map_err(failure)?;
+            module.define_function(id, &mut context).map_err(|error| failure(format!("{error:?}")))?;
+            Ok::<_, String>(Some(id))
+        };
+        let mut ids = Vec::new();
+        for kernel in kernels {
+            let [body, finish] = parts(kernel).map(|statements| define(kernel, statements));
+            ids.push([body?, finish?]);
+        }
+        module.finalize_definitions().map_err(failure)?;
+        // SAFETY: each function has the signature of a kernel, in the platform's calling convention.
+        let entry = |id| unsafe { core::mem::transmute::<*const u8, KernelFn>(module.get_finalized_function(id)) };
+        code.functions = ids.into_iter().map(|ids| ids.map(|id| id.map(entry))).collect();
+        Ok(code)
+    }
+}
+
+impl crate::run::Code for Code {
+    unsafe fn body(&self, kernel: usize, arguments: *const usize, task: &Task) {
+        if let Some(body) = self.functions[kernel][0] {
+            // SAFETY: the caller passes what the kernel takes.
+            unsafe { body(arguments, task) }
+        }
+    }
+
+    unsafe fn finish(&self, kernel: usize, arguments: *const usize, task: &Task) {
+        if let Some(finish) = self.functions[kernel][1] {
+            // SAFETY: the caller passes what the kernel takes.
+            unsafe { finish(arguments, task) }
+        }
+    }
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        if let Some(module) = self.module.take() {
+            // SAFETY: the code runs only while `self` is borrowed, and no pointer to it leaves this module.
+            unsafe { module.free_memory() }
+        }
+    }
+}
+
+/// The kernels in Cranelift's text form, with the name of the routine beside each call.
+pub(crate) fn clif(kernels: &[Kernel]) -> Result<String, String> {
+    let (target, mut text) = (target()?, String::new());
+    for (number, kernel) in kernels.iter().enumerate() {
+        for (statements, suffix) in parts(kernel).into_iter().zip(["", "_finish"]).filter(|part| !part.0.is_empty()) {
+            let mut function = cranelift_codegen::ir::Function::new();
+            function.name = UserFuncName::testcase(format!("kernel_{number}{suffix}"));
+            for (value, routine) in control::translate(kernel, statements, Isa::detect(), &*target, &mut function) {
+                text += &format!("; {value} is the routine for {routine}\n");
+            }
+            text += &format!("{}\n", function.display());
+        }
+    }
+    Ok(text)
+}

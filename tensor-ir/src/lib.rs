@@ -3,8 +3,13 @@
 
 pub mod dim;
 pub mod elaborate;
+pub mod evaluate;
 pub mod graph;
 pub mod kernel;
 pub mod options;
 pub mod program;
 pub mod syntax;
+pub mod transform;
+mod verify;
+
+pub use verify::verify;

@@ -1,0 +1,165 @@
+//! `vmap`: a body traced for one row is rebuilt with a leading axis on every node.
+
+use tensor_abi::DType;
+
+use super::closure::{Moved, body_of};
+use super::windows::{merge, split};
+use super::{cast, distinct};
+use crate::dim::Dim;
+use crate::graph::{Graph, Id, Node, Op, ReduceOp, Shape};
+
+/// `ys` for every row, stacked along a new leading axis. They were traced from `rows`, placeholders for one row of each
+/// of `xs`, whose leading extent is `length`.
+pub fn vmap(graph: &mut Graph, length: &Dim, rows: &[Id], xs: &[Id], ys: &[Id]) -> Vec<Id> {
+    let (origin, first_new, body) = (graph.origin.clone(), graph.len(), body_of(graph, rows, ys));
+    let mut batch = Batch { graph, length, moved: Moved(rows.iter().copied().zip(xs.iter().copied()).collect()) };
+    for id in body {
+        if !batch.varies(id) {
+            let node = batch.graph[id].clone();
+            batch.graph.origin = node.origin.clone();
+            let batched = batch.rebuild(&node);
+            batch.moved.0.insert(id, batched);
+        }
+    }
+    batch.graph.origin = origin;
+    let results = batch.all(ys);
+    distinct(graph, results, first_new)
+}
+
+pub(super) fn with_rows(length: &Dim, shape: &[Dim]) -> Shape {
+    std::iter::once(length).chain(shape).cloned().collect()
+}
+
+/// The same operator on operands that have one more leading axis.
+pub(super) fn over_rows(op: &Op) -> Op {
+    let mut op = op.clone();
+    match &mut op {
+        Op::Reduce { axes, .. } => axes.iter_mut().for_each(|axis| *axis += 1),
+        Op::Permute(order) => *order = std::iter::once(0).chain(order.iter().map(|axis| axis + 1)).collect(),
+        Op::Update { starts } => starts.insert(0, Dim::ZERO),
+        Op::Cumsum { axis }
+        | Op::Slice { axis, .. }
+        | Op::Windows { axis, .. }
+        | Op::Pad { axis, .. }
+        | Op::Concat { axis }
+        | Op::Gather { axis }
+        | Op::ScatterAdd { axis } => *axis += 1,
+        _ => {}
+    }
+    op
+}
+
+struct Batch<'a> {
+    graph: &'a mut Graph,
+    length: &'a Dim,
+    moved: Moved,
+}
+
+impl Batch<'_> {
+    fn varies(&self, id: Id) -> bool {
+        self.moved.0.contains_key(&id)
+    }
+
+    /// The value for every row: repeated, if it is the same for all.
+    fn get(&mut self, id: Id) -> Id {
+        match self.varies(id) {
+            true => self.moved.get(id),
+            false => self.graph.broadcast(id, &with_rows(self.length, &self.graph[id].shape)),
+        }
+    }
+
+    fn all(&mut self, ids: &[Id]) -> Vec<Id> {
+        ids.iter().map(|&id| self.get(id)).collect()
+    }
+
+    fn move_axis(&mut self, x: Id, from: usize, to: usize) -> Id {
+        let mut order: Vec<usize> = (0..self.graph[x].shape.len()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        if from == to { x } else { self.graph.permute(x, &order) }
+    }
+
+    /// `id` with the rows as a longer `axis`.
+    fn fold(&mut self, id: Id, axis: usize) -> Id {
+        let rows = self.get(id);
+        let beside = self.move_axis(rows, 0, axis);
+        merge(self.graph, beside, axis)
+    }
+
+    /// Undoes [`Batch::fold`] for a result that stands for `node`.
+    fn unfold(&mut self, folded: Id, axis: usize, node: &Node) -> Id {
+        let apart = split(self.graph, folded, axis, [self.length.clone(), node.shape[axis].clone()]);
+        self.move_axis(apart, axis, 0)
+    }
+
+    fn rebuild(&mut self, node: &Node) -> Id {
+        let inputs = &node.inputs[..];
+        match node.op {
+            // An operand that all rows share is read once, and its gradient is no larger than itself.
+            Op::Matmul if !self.varies(inputs[1]) => {
+                let axis = node.shape.len() - 2;
+                let left = self.fold(inputs[0], axis);
+                let product = self.graph.matmul(left, inputs[1]);
+                self.unfold(product, axis, node)
+            }
+            Op::Matmul if !self.varies(inputs[0]) => {
+                let axis = node.shape.len() - 1;
+                let right = self.fold(inputs[1], axis);
+                let (left, right) = (self.graph.transpose(right), self.graph.transpose(inputs[0]));
+                let transposed = self.graph.matmul(left, right);
+                let product = self.graph.transpose(transposed);
+                self.unfold(product, axis, node)
+            }
+            Op::Gather { axis } if !self.varies(inputs[0]) => {
+                let indices = self.fold(inputs[1], axis);
+                let gathered = self.graph.gather(inputs[0], indices, axis);
+                self.unfold(gathered, axis, node)
+            }
+            Op::Attention(_) | Op::AttentionGrad(_) => {
+                let inputs: Vec<Id> = inputs.iter().map(|&input| self.fold(input, 0)).collect();
+                self.graph.push(Node { inputs, ..node.clone() })
+            }
+            Op::Scan(ref options) => {
+                let mut inputs = self.all(inputs);
+                for xs in &mut inputs[options.carries..][..options.sequences] {
+                    *xs = self.move_axis(*xs, 0, 1);
+                }
+                self.graph.push(Node { inputs, ..node.clone() })
+            }
+            Op::Field(field) => self.field(node, field),
+            Op::WithGrad => self.with_grad(inputs),
+            _ => {
+                let inputs = self.all(inputs);
+                self.graph.add(over_rows(&node.op), &inputs, node.dtype, with_rows(self.length, &node.shape))
+            }
+        }
+    }
+
+    fn field(&mut self, node: &Node, field: usize) -> Id {
+        let whole = self.moved.get(node.inputs[0]);
+        let mut shape = node.shape.to_vec();
+        let Op::Scan(options) = &self.graph[whole].op else {
+            shape[0] = self.length * &shape[0];
+            let folded = self.graph.add(Op::Field(field), &[whole], node.dtype, shape);
+            return self.unfold(folded, 0, node);
+        };
+        let axis = usize::from(field >= options.carries);
+        shape.insert(axis, self.length.clone());
+        let value = self.graph.add(Op::Field(field), &[whole], node.dtype, shape);
+        self.move_axis(value, axis, 0)
+    }
+
+    /// A value that all rows share gets the sum of their gradients.
+    fn with_grad(&mut self, inputs: &[Id]) -> Id {
+        let (xs, dxs) = inputs[2..].split_at(inputs.len() / 2 - 1);
+        let mut dxs = self.all(dxs);
+        for (&x, dx) in xs.iter().zip(&mut dxs) {
+            if !self.varies(x) {
+                let wide = cast(self.graph, *dx, DType::F32);
+                let sum = self.graph.reduce(ReduceOp::Sum, wide, &[0]);
+                *dx = self.graph.reshape(sum, self.graph.shape(x));
+            }
+        }
+        let (y, dy) = (self.get(inputs[0]), self.get(inputs[1]));
+        self.graph.with_grad(y, dy, &self.moved.all(xs), &dxs)
+    }
+}

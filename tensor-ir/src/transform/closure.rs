@@ -1,0 +1,103 @@
+//! Finding and copying the body of a closure that was traced from placeholders.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::graph::{Graph, Id, Node, Op, Origin};
+
+/// The closure that a `Scan` or a `WithGrad` binds.
+pub(crate) struct Closure<'a> {
+    pub placeholders: &'a [Id],
+    pub results: &'a [Id],
+}
+
+impl Closure<'_> {
+    pub fn of(node: &Node) -> Option<Closure<'_>> {
+        let inputs = &node.inputs[..];
+        match &node.op {
+            Op::WithGrad => Some(Closure { placeholders: &inputs[1..2], results: &inputs[1 + inputs.len() / 2..] }),
+            Op::Scan(options) => {
+                let count = options.carries + options.sequences;
+                Some(Closure { placeholders: &inputs[count..2 * count], results: &inputs[2 * count..] })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn body(&self, graph: &Graph) -> Vec<Id> {
+        body_of(graph, self.placeholders, self.results)
+    }
+}
+
+/// The nodes that `roots` need and that cannot be computed without `placeholders`, in order.
+///
+/// They include the placeholders that are reached, and the whole body of each closure that one of them binds. So
+/// whatever they read from outside the list has a value before the closure is entered.
+pub fn body_of(graph: &Graph, placeholders: &[Id], roots: &[Id]) -> Vec<Id> {
+    let mut body = dependents(graph, placeholders, roots);
+    let mut seen: FxHashSet<Id> = body.iter().copied().collect();
+    let mut position = 0;
+    while let Some(&id) = body.get(position) {
+        if let Some(inner) = Closure::of(&graph[id]) {
+            let nested = dependents(graph, inner.placeholders, inner.results);
+            body.extend(nested.iter().chain(inner.placeholders).filter(|&&id| seen.insert(id)));
+        }
+        position += 1;
+    }
+    body.sort_unstable();
+    body
+}
+
+fn dependents(graph: &Graph, placeholders: &[Id], roots: &[Id]) -> Vec<Id> {
+    let Some(&first) = placeholders.iter().min() else { return Vec::new() };
+    let mut varying: FxHashSet<Id> = placeholders.iter().copied().collect();
+    // What a node that binds these placeholders gives no longer depends on them.
+    let binds = |id: Id| Closure::of(&graph[id]).is_some_and(|c| c.placeholders.iter().any(|p| varying.contains(p)));
+    let mut nodes = ancestors(roots, |id| (id >= first && !binds(id)).then(|| &graph[id].inputs[..]));
+    nodes.retain(|&id| {
+        if graph[id].inputs.iter().any(|input| varying.contains(input)) {
+            varying.insert(id);
+        }
+        varying.contains(&id)
+    });
+    nodes
+}
+
+/// The nodes reached from `roots`, in order. `follow` gives those to go on to, or `None` to leave a node out.
+pub(super) fn ancestors<'a>(roots: &[Id], follow: impl Fn(Id) -> Option<&'a [Id]>) -> Vec<Id> {
+    let (mut pending, mut seen, mut found) = (roots.to_vec(), FxHashSet::default(), Vec::new());
+    while let Some(id) = pending.pop() {
+        if seen.insert(id)
+            && let Some(inputs) = follow(id)
+        {
+            found.push(id);
+            pending.extend(inputs);
+        }
+    }
+    found.sort_unstable();
+    found
+}
+
+/// Where the nodes of a body went. A node from outside the body stays where it is.
+#[derive(Default)]
+pub(super) struct Moved(pub FxHashMap<Id, Id>);
+
+impl Moved {
+    pub fn get(&self, id: Id) -> Id {
+        self.0.get(&id).copied().unwrap_or(id)
+    }
+
+    pub fn all(&self, ids: &[Id]) -> Vec<Id> {
+        ids.iter().map(|&id| self.get(id)).collect()
+    }
+
+    /// Copies each of `nodes` that has not moved yet, reading the moved inputs.
+    pub fn copy(&mut self, graph: &mut Graph, nodes: &[Id], origin: impl Fn(&Origin) -> Origin) {
+        for &id in nodes {
+            if !self.0.contains_key(&id) {
+                let node = &graph[id];
+                let copy = Node { inputs: self.all(&node.inputs), origin: origin(&node.origin), ..node.clone() };
+                self.0.insert(id, graph.push(copy));
+            }
+        }
+    }
+}

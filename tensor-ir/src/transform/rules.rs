@@ -191,7 +191,7 @@ fn extreme_rule(g: &mut Graph, x: Id, axes: &[usize], y: Id, dy: Id) -> Id {
 
 /// The product of the other elements, without dividing by a zero.
 ///
-/// A single other zero stays in the formula as a factor, so the second derivative is right among any zeros, and every
+/// Zeros stay in the formula as factors, so the second derivative is right among any zeros, and every
 /// derivative among at most two.
 fn product_rule(g: &mut Graph, x: Id, axes: &[usize], dy: Id) -> Id {
     let is_zero = formula!(g, x: Eq(x, 0.0));
@@ -201,6 +201,9 @@ fn product_rule(g: &mut Graph, x: Id, axes: &[usize], dy: Id) -> Id {
         let all = spread(g, ReduceOp::Sum, own, axes);
         g.map(Sub, &[all, own])
     });
+    let zeros = formula!(g, x: Select(is_zero, x, 1.0));
+    let all_zeros = spread(g, ReduceOp::Prod, zeros, axes);
+    let other_zeros = formula!(g, x: Select(Eq(count, 0.0), 1.0, Select(Eq(count, 1.0), zero, 0.0)));
     let dy = g.broadcast(dy, &g.shape(x));
-    formula!(g, x: Mul(dy, Mul(Div(product, nonzero), Select(Eq(count, 0.0), 1.0, Select(Eq(count, 1.0), zero, 0.0)))))
+    formula!(g, x: Mul(dy, Mul(Div(product, nonzero), Select(is_zero, other_zeros, all_zeros))))
 }

@@ -6,7 +6,14 @@
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod attention;
 pub mod blocks;
 pub mod math;
+pub mod product;
+mod scratch;
 pub mod simd;
 pub mod team;
+#[cfg(test)]
+mod testing;
+
+pub use scratch::Scratch;

@@ -1,0 +1,82 @@
+//! The gradient of attention for one batch. The weights are computed again from the scores and their log-sum-exp.
+
+use core::ops::Range;
+
+use super::head::{Head, QUERY_BLOCK, Rows, Window};
+use super::scores::{hide, shift};
+use crate::simd::{LANES, Simd};
+use crate::{math, per_isa};
+
+/// For each query of a block, the output's dot product with its gradient.
+type Means = [f32; QUERY_BLOCK];
+
+/// `first` says that no other batch of the group has written the gradients of the keys and values yet.
+pub(super) unsafe fn run(head: &Head, first: bool) {
+    let job = head.job;
+    let Some(gradient) = &job.gradient else { return };
+    let (count, key_batch) = (job.queries as usize, head.batch / job.group as usize);
+    let d_output = Rows::new(&gradient.d_output, head.batch, job.value_depth);
+    let dq = Rows::new(&gradient.dq, head.batch, job.depth);
+    let (dk, dv) = (Rows::new(&gradient.dk, key_batch, job.depth), Rows::new(&gradient.dv, key_batch, job.value_depth));
+    if count == 0 {
+        for (rows, key) in (0..job.keys as usize).flat_map(|key| [(&dk, key), (&dv, key)]) {
+            rows.row::<f32>(key).write_bytes(0, rows.width);
+        }
+    }
+    let mut means = [0.0; QUERY_BLOCK];
+    // The last queries see every key, so starting with them overwrites all of `dk` and `dv`.
+    for start in (0..count).step_by(QUERY_BLOCK).rev() {
+        let queries = start..count.min(start + QUERY_BLOCK);
+        let add = !first || queries.end < count;
+        head.transpose(&head.q, &queries, job.scale, head.transposed[0]);
+        head.transpose(&d_output, &queries, 1.0, head.transposed[1]);
+        let q = head.widen(&head.q, &queries, head.query_rows[0]);
+        let d_output = head.widen(&d_output, &queries, head.query_rows[1]);
+        per_isa!(find_means(head: &Head, queries: &Range<usize>, d_output: &Rows, means: &mut Means)).get(head.isa)(
+            head, &queries, &d_output, &mut means,
+        );
+        for window in head.windows(queries) {
+            let keys = head.widen(&head.k, &window.keys, head.key_rows[0]);
+            let values = head.widen(&head.v, &window.keys, head.key_rows[1]);
+            head.score(&window, &keys, head.transposed[0], head.scores[0]);
+            hide(head, &window);
+            head.score(&window, &values, head.transposed[1], head.scores[1]);
+            per_isa!(differentiate(head: &Head, window: &Window, means: &Means)).get(head.isa)(head, &window, &means);
+            head.sum_over_queries(&window, head.scores[0], &d_output, &dv, add);
+            head.sum_over_queries(&window, head.scores[1], &q, &dk, add);
+            head.sum_over_keys(&window, head.scores[1], &keys, &dq);
+        }
+    }
+}
+
+/// `d_output` starts at the first of the queries.
+#[inline(always)]
+unsafe fn find_means<S: Simd>(head: &Head, queries: &Range<usize>, d_output: &Rows, means: &mut Means) {
+    let width = d_output.width;
+    for (number, (query, mean)) in queries.clone().zip(means).enumerate() {
+        let (output, gradient, mut sums) = (head.output.row::<f32>(query), d_output.row::<f32>(number), S::splat(0.0));
+        for start in (0..width).step_by(LANES) {
+            let at = output.add(start);
+            let output = if start + LANES <= width { S::load(at) } else { S::load_partial(at, width - start) };
+            sums = S::fma(output, S::load(gradient.add(start)), sums);
+        }
+        *mean = S::reduce_sum(sums);
+    }
+}
+
+/// Turns scores into weights, and the weights' gradient into that of `q kᵀ`.
+#[inline(always)]
+unsafe fn differentiate<S: Simd>(head: &Head, window: &Window, means: &Means) {
+    let ([scores, gradients], scale) = (head.scores, S::splat(head.job.scale));
+    for first in (0..window.queries.len()).step_by(LANES) {
+        let count = LANES.min(window.queries.len() - first);
+        let shift = shift::<S>(S::load_partial(head.log_sum.add(window.queries.start + first), count));
+        let mean = S::load(means.as_ptr().add(first));
+        for key in 0..window.seen(first + LANES) {
+            let (score, gradient) = (scores.add(key * QUERY_BLOCK + first), gradients.add(key * QUERY_BLOCK + first));
+            let weight = math::exp::<S>(S::sub(S::load(score), shift));
+            S::store(score, weight);
+            S::store(gradient, S::mul(weight, S::mul(S::sub(S::load(gradient), mean), scale)));
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Attention for one query at a time, as in decoding: the lanes run along the keys.
+
+use super::head::{CONTIGUOUS, Head, Window};
+use super::scores::{attended, normalize_row, scale_row, shift};
+use crate::product::dot::{self, Dots};
+use crate::simd::{LANES, Simd};
+use crate::{math, per_isa};
+
+/// The largest score so far and the sum of the weights relative to it.
+struct Running {
+    maximum: f32,
+    sum: f32,
+}
+
+pub(super) unsafe fn run(head: &Head) {
+    for query in 0..head.job.queries as usize {
+        let mut running = Running { maximum: f32::NEG_INFINITY, sum: 0.0 };
+        head.copy(&head.q, &(query..query + 1), head.job.scale, false, head.query_rows[0]);
+        for window in head.windows(query..query + 1) {
+            let count = window.keys.len();
+            let dots = Dots {
+                vectors: dot::Rows { data: head.query_rows[0], count: 1, stride: 0 },
+                matrix: dot::Rows { data: head.k.row(window.keys.start), count, stride: head.k.stride },
+                dtype: head.k.dtype,
+                depth: head.k.width,
+                out: head.scores[0],
+                out_strides: [0, 1],
+            };
+            dots.run(head.isa);
+            per_isa!(weigh(head: &Head, window: &Window, running: &mut Running)).get(head.isa)(
+                head,
+                &window,
+                &mut running,
+            );
+            let (values, out) = (head.widen(&head.v, &window.keys, head.key_rows[0]), head.output.from(query));
+            head.weigh(head.scores[0], &[0], &CONTIGUOUS[..count], &values, &out, window.keys.start > 0);
+        }
+        per_isa!(finish(head: &Head, query: usize, running: &Running)).get(head.isa)(head, query, &running);
+    }
+}
+
+/// Turns scores into weights, and brings the output so far to the new maximum.
+#[inline(always)]
+unsafe fn weigh<S: Simd>(head: &Head, window: &Window, running: &mut Running) {
+    let (scores, query, count) = (head.scores[0], window.queries.start, window.keys.len());
+    let before = S::splat(running.maximum);
+    let mut maxima = before;
+    for key in (0..count).step_by(LANES) {
+        let attended = attended::<S>(head, query, window.keys.start + key, LANES.min(count - key));
+        let visible =
+            S::select(attended, S::load_partial(scores.add(key), LANES.min(count - key)), S::splat(f32::NEG_INFINITY));
+        S::store(scores.add(key), visible);
+        maxima = S::max(visible, maxima);
+    }
+    running.maximum = S::reduce_max(maxima);
+    let (shift, mut sums) = (shift::<S>(S::splat(running.maximum)), S::splat(0.0));
+    for key in (0..count).step_by(LANES) {
+        let weights = math::exp::<S>(S::sub(S::load(scores.add(key)), shift));
+        S::store(scores.add(key), weights);
+        sums = S::add(sums, weights);
+    }
+    if window.keys.start > 0 {
+        let decay = S::first(math::exp::<S>(S::sub(before, shift)));
+        running.sum *= decay;
+        scale_row::<S>(&head.output, query, decay);
+    }
+    running.sum += S::reduce_sum(sums);
+}
+
+#[inline(always)]
+unsafe fn finish<S: Simd>(head: &Head, query: usize, running: &Running) {
+    normalize_row::<S>(&head.output, query, running.sum);
+    *head.log_sum.add(query) = running.maximum + S::first(math::log::<S>(S::splat(running.sum)));
+}

@@ -1,0 +1,198 @@
+//! Runs a product block by block, as its [`Schedule`] says.
+
+use core::ops::Range;
+
+use tensor_abi::DType;
+
+use super::axis::{Offsets, Runs, multiples, pieces, share};
+use super::job::{Job, Operand};
+use super::pack::{Layout, Pack};
+use super::schedule::{GROUP_ROWS, MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Schedule, Supply};
+use super::tile::{Block, Panels, TILE_ROWS, panel_width};
+use crate::scratch::{Shared, padded};
+use crate::simd::{Isa, LANES};
+use crate::team::Team;
+
+/// The results handed to the epilogue at once: enough to repay the call, few enough to be in the first-level cache.
+const STRIP_FLOATS: usize = 4096;
+/// The columns that one task packs of an operand that is packed whole.
+const PACK_COLUMNS: usize = 256;
+
+static CONTIGUOUS: [isize; MAX_DEPTH] = multiples(1);
+
+struct Blocked<'a> {
+    job: &'a Job<'a>,
+    schedule: Schedule,
+    whole: *const f32,
+}
+
+/// What a task computes: rows of the broadcast operand against columns of the vector operand.
+struct Share {
+    slice: usize,
+    batch: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+pub(super) unsafe fn run(job: &Job, team: &Team, shared: *mut f32, prepared: Option<*const f32>) {
+    let schedule = Schedule::new(job, team, prepared.is_some());
+    if schedule.supply == Supply::Whole && prepared.is_none() {
+        pack_whole(job.isa, job.operands(schedule.swapped).1, job.k, schedule.depth, team, shared);
+    }
+    let tasks = job.batches * job.parts * schedule.row_blocks * schedule.column_blocks;
+    let this = Shared::new(Blocked { job, schedule, whole: prepared.unwrap_or(shared) });
+    team.run(tasks, schedule.work, |task, scratch| this.get().task(&this.get().share(task), scratch.cast()));
+}
+
+/// The floats that [`pack_whole`] writes.
+pub(super) fn whole_floats(isa: Isa, operand: &Operand, k: usize) -> usize {
+    operand.length.next_multiple_of(panel_width(isa)) * k
+}
+
+fn whole_offset(isa: Isa, operand: &Operand, sum: &Range<usize>, column: usize) -> usize {
+    whole_floats(isa, operand, sum.start) + column * sum.len()
+}
+
+pub(super) unsafe fn pack_whole(isa: Isa, operand: &Operand, k: usize, depth: usize, team: &Team, to: *mut f32) {
+    let (work, panel) = (operand.length * k / 3, panel_width(isa));
+    let sums = k.div_ceil(depth);
+    let blocks = operand.length.div_ceil(PACK_COLUMNS).max(team.threads_for(work).div_ceil(sums));
+    let this = Shared::new((operand, to));
+    team.run(sums * blocks, work, |task, _| {
+        let &(operand, to) = this.get();
+        let sum = task / blocks * depth..k.min((task / blocks + 1) * depth);
+        let columns = share(operand.length, panel, task % blocks, blocks);
+        let to = to.wrapping_add(whole_offset(isa, operand, &sum, columns.start));
+        pack_panels(isa, operand, 0, sum, columns, to);
+    });
+}
+
+unsafe fn pack_panels(isa: Isa, operand: &Operand, batch: usize, sum: Range<usize>, part: Range<usize>, to: *mut f32) {
+    let (mut rows, mut columns) = (Offsets::<MAX_DEPTH>::new(), Offsets::<MAX_COLUMNS>::new());
+    let (rows, columns) = (rows.of(&operand.inner, sum), columns.of(&operand.outer, part));
+    let layout = Layout::Panels(panel_width(isa));
+    Pack { from: operand.at(batch, 0), dtype: operand.dtype, rows, columns, factor: 1.0, to, layout }.run(isa);
+}
+
+impl Blocked<'_> {
+    /// Tasks follow the order of the result's elements.
+    fn share(&self, task: usize) -> Share {
+        let Schedule { swapped, row_blocks, column_blocks, .. } = self.schedule;
+        let (slice, row, column) = match row_blocks * column_blocks {
+            1 => (task, 0, 0),
+            blocks if swapped => (task / blocks, task % row_blocks, task % blocks / row_blocks),
+            blocks => (task / blocks, task % blocks / column_blocks, task % column_blocks),
+        };
+        let (rows, vectors) = self.job.operands(swapped);
+        Share {
+            slice,
+            batch: self.job.slice(slice).0,
+            rows: share(rows.length, self.schedule.row_unit(), row, row_blocks),
+            columns: share(vectors.length, panel_width(self.job.isa), column, column_blocks),
+        }
+    }
+
+    unsafe fn task(&self, share: &Share, scratch: *mut f32) {
+        let (job, schedule) = (self.job, &self.schedule);
+        let (tile, strip) = (scratch.add(job.room.packed), scratch.add(job.room.packed + job.room.tile));
+        let operand = job.operands(schedule.swapped).0;
+        let (mut rows, mut steps) = (Offsets::<MAX_ROWS>::new(), Offsets::<MAX_DEPTH>::new());
+        let rows = rows.of(&operand.outer, share.rows.clone());
+        let output = job.output_at(share.slice, share.rows.start, share.columns.start).filter(|_| !schedule.swapped);
+        let (out, stride) = output.map_or((tile, padded(share.columns.len())), |output| (output, job.right.length));
+        let reuses_tile = output.is_none() && !schedule.keeps_tile(job);
+        let group = match schedule.packs_rows {
+            true => GROUP_ROWS,
+            false if output.is_some() || schedule.swapped => MAX_ROWS,
+            false if stride > STRIP_FLOATS / 24 => (STRIP_FLOATS / stride).max(TILE_ROWS) / TILE_ROWS * TILE_ROWS,
+            // A multiple of every tile's height.
+            false => STRIP_FLOATS / 24 / stride * 24,
+        };
+        let whole_sum = job.slice(share.slice).1;
+        for sum in pieces(whole_sum.clone(), schedule.depth) {
+            let right = self.panels(share, &sum, scratch);
+            let steps = steps.of(&operand.inner, sum.clone());
+            let mut start = 0;
+            while start < rows.len() {
+                // The last group takes what would make a poor tile of its own.
+                let end = if start + group + 2 < rows.len() { start + group } else { rows.len() };
+                let block = Block {
+                    left: operand.at(share.batch, 0).cast(),
+                    rows: &rows[start..end],
+                    steps,
+                    right,
+                    columns: share.columns.len(),
+                    out: if reuses_tile { out } else { out.add(start * stride) },
+                    out_stride: stride as isize,
+                    accumulate: sum.start > whole_sum.start,
+                };
+                if schedule.packs_rows {
+                    self.multiply_packed(&block, operand, strip)
+                } else {
+                    block.multiply(job.isa)
+                }
+                if sum.end == whole_sum.end && output.is_none() && !schedule.swapped {
+                    let rows = share.rows.start + start..share.rows.start + end;
+                    job.finish(share.batch, rows, share.columns.clone(), block.out, stride);
+                }
+                start = end;
+            }
+        }
+        if schedule.swapped {
+            self.deliver_transposed(share, tile, stride, strip);
+        }
+    }
+
+    /// A block of the vector operand, packed into `scratch` if need be.
+    unsafe fn panels(&self, share: &Share, sum: &Range<usize>, scratch: *mut f32) -> Panels {
+        let (isa, operand) = (self.job.isa, self.job.operands(self.schedule.swapped).1);
+        let data = match self.schedule.supply {
+            Supply::InPlace => {
+                let stride = operand.inner.strides[2];
+                let data = operand.at(share.batch, sum.start as isize * stride + share.columns.start as isize);
+                return Panels::row_major(isa, data.cast(), stride);
+            }
+            Supply::Local => {
+                pack_panels(isa, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
+                scratch
+            }
+            Supply::Whole => self.whole.add(whole_offset(isa, operand, sum, share.columns.start)),
+        };
+        Panels { data, stride: panel_width(isa) as isize, panel_stride: (panel_width(isa) * sum.len()) as isize }
+    }
+
+    /// Multiplies after copying the rows to `strip`, along whichever axis is contiguous. `block.left` is of any type.
+    #[inline(never)]
+    unsafe fn multiply_packed(&self, block: &Block, operand: &Operand, strip: *mut f32) {
+        let across = operand.outer.contiguous() > operand.inner.contiguous();
+        let (rows, columns) = if across { (block.steps, block.rows) } else { (block.rows, block.steps) };
+        let stride = padded(columns.len());
+        let (from, dtype, layout) = (block.left.cast(), operand.dtype, Layout::Padded(stride));
+        Pack { from, dtype, rows, columns, factor: 1.0, to: strip, layout }.run(self.job.isa);
+        let mut strided = Offsets::<MAX_DEPTH>::new();
+        let strided = strided.of(&Runs::strided(stride as isize), 0..rows.len());
+        let contiguous = &CONTIGUOUS[..columns.len()];
+        let (rows, steps) = if across { (contiguous, strided) } else { (strided, contiguous) };
+        Block { left: strip, rows, steps, ..*block }.multiply(self.job.isa);
+    }
+
+    #[inline(never)]
+    unsafe fn deliver_transposed(&self, share: &Share, tile: *const f32, stride: usize, strip: *mut f32) {
+        let (job, width) = (self.job, share.rows.len());
+        let mut columns = Offsets::<MAX_ROWS>::new();
+        let columns = columns.of(&Runs::strided(stride as isize), 0..width);
+        for rows in pieces(share.columns.clone(), LANES) {
+            let output = job.output_at(share.slice, rows.start, share.rows.start);
+            let (to, layout) = match output {
+                Some(output) => (output, Layout::Exact(job.right.length)),
+                None => (strip, Layout::Padded(padded(width))),
+            };
+            let from = tile.add(rows.start - share.columns.start).cast();
+            Pack { from, dtype: DType::F32, rows: &CONTIGUOUS[..rows.len()], columns, factor: 1.0, to, layout }
+                .run(job.isa);
+            if output.is_none() {
+                job.finish(share.batch, rows, share.rows.clone(), strip, padded(width));
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Products with very few rows or columns, as dot products that read the large operand once, in place.
+
+use tensor_abi::DType;
+
+use super::axis::{Offsets, pieces, share};
+use super::element::{Element, for_element};
+use super::job::{Job, Operand};
+use super::pack::{Layout, Pack};
+use super::schedule::{MAX_COLUMNS, MAX_DEPTH, PACKED_FLOATS};
+use crate::scratch::{Shared, padded};
+use crate::simd::{Isa, LANES, Simd};
+use crate::team::Team;
+
+/// With more vectors than this, whole tiles are faster even though half their lanes are idle.
+const MAX_VECTORS: usize = 6;
+/// How many rows of the matrix are read side by side. Each is a stream of its own to the prefetcher.
+const STREAMS: usize = 4;
+/// The elements that are summed before they join the total.
+const SUM_BLOCK: usize = 4096;
+const PREFETCH_BYTES: usize = 1024;
+const TASKS_PER_THREAD: usize = 4;
+
+/// The dot product of each of `vectors` with each of the `rows` of `matrix`, all of `depth` contiguous elements.
+pub(crate) struct Dots {
+    pub vectors: Rows<f32>,
+    pub matrix: Rows<u8>,
+    pub dtype: DType,
+    pub depth: usize,
+    pub out: *mut f32,
+    /// In `out`, from one vector's results to the next's, and from one row's to the next's.
+    pub out_strides: [usize; 2],
+}
+
+/// `stride` counts elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<T> {
+    pub data: *const T,
+    pub count: usize,
+    pub stride: isize,
+}
+
+impl Dots {
+    /// # Safety
+    ///
+    /// `isa` is available, and every element described is valid.
+    #[inline]
+    pub unsafe fn run(&self, isa: Isa) {
+        for_element!(isa, self.dtype, dots(job: &Dots))(self);
+    }
+}
+
+#[inline(always)]
+unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
+    let Dots { vectors, matrix, depth, out, out_strides, .. } = *job;
+    let length = matrix.count.div_ceil(STREAMS);
+    for position in 0..length {
+        let (mut numbers, mut rows) = ([0; STREAMS], [matrix.data.cast::<E>(); STREAMS]);
+        for i in 0..STREAMS {
+            // Where the rows run out, the last is computed again.
+            numbers[i] = (position + i * length).min(matrix.count - 1);
+            rows[i] = rows[i].wrapping_offset(numbers[i] as isize * matrix.stride);
+        }
+        for number in 0..vectors.count {
+            let vector = vectors.data.wrapping_offset(number as isize * vectors.stride);
+            let mut totals = block::<S, E>(vector, rows, 0, depth.min(SUM_BLOCK));
+            let mut start = SUM_BLOCK;
+            while start < depth {
+                let sums = block::<S, E>(vector, rows, start, depth.min(start + SUM_BLOCK));
+                for i in 0..STREAMS {
+                    totals[i] = S::add(totals[i], sums[i]);
+                }
+                start += SUM_BLOCK;
+            }
+            for i in 0..STREAMS {
+                *out.add(number * out_strides[0] + numbers[i] * out_strides[1]) = S::reduce_sum(totals[i]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn block<S: Simd, E: Element>(
+    vector: *const f32,
+    rows: [*const E; STREAMS],
+    mut k: usize,
+    end: usize,
+) -> [S::Float; STREAMS] {
+    let mut sums = [S::splat(0.0); STREAMS];
+    while k + LANES <= end {
+        let x = S::load(vector.add(k));
+        for i in 0..STREAMS {
+            S::prefetch(rows[i].add(k).cast::<u8>().wrapping_add(PREFETCH_BYTES));
+            sums[i] = S::fma(x, E::load::<S>(rows[i].add(k)), sums[i]);
+        }
+        k += LANES;
+    }
+    if k < end {
+        let x = S::load_partial(vector.add(k), end - k);
+        for i in 0..STREAMS {
+            sums[i] = S::fma(x, E::load_partial::<S>(rows[i].add(k), end - k), sums[i]);
+        }
+    }
+    sums
+}
+
+/// A product as a few vectors against the rows of a matrix.
+pub(super) struct Thin<'a> {
+    job: &'a Job<'a>,
+    vectors: &'a Operand,
+    matrix: &'a Operand,
+    /// Whether the vectors are the right operand's columns.
+    swapped: bool,
+    in_place: bool,
+}
+
+impl<'a> Thin<'a> {
+    #[inline]
+    pub fn new(job: &'a Job<'a>) -> Option<Self> {
+        let swapped = job.right.length < job.left.length;
+        let (vectors, matrix) = job.operands(swapped);
+        let in_place = vectors.is_rows() && vectors.dtype == DType::F32;
+        // A sum across lanes ends each dot product, which must be long enough to repay it.
+        let suits = vectors.length <= MAX_VECTORS.min(job.k.div_ceil(2 * LANES)) && job.k >= LANES / 2;
+        let fits = in_place || vectors.length.saturating_mul(padded(job.k)) <= PACKED_FLOATS;
+        (suits && fits && matrix.is_rows()).then_some(Self { job, vectors, matrix, swapped, in_place })
+    }
+
+    #[inline]
+    pub unsafe fn run(self, team: &Team) {
+        let (job, rows) = (self.job, self.matrix.length);
+        let slices = job.batches * job.parts;
+        let work = (job.batches * rows).saturating_mul((job.k / 16 + 4) * (self.vectors.length + 1));
+        let threads = team.threads_for(work);
+        let mut blocks = rows.div_ceil(MAX_COLUMNS - LANES);
+        if threads > 1 {
+            let wanted = (threads * (work / (threads << 15)).clamp(1, TASKS_PER_THREAD)).div_ceil(slices);
+            blocks = blocks.next_multiple_of(wanted).min(rows.div_ceil(LANES));
+        }
+        if slices * blocks == 1 {
+            return self.task(0, 0..rows, team.scratch().cast());
+        }
+        let this = Shared::new(self);
+        team.run(slices * blocks, work, |task, scratch| {
+            this.get().task(task / blocks, share(rows, LANES, task % blocks, blocks), scratch.cast())
+        });
+    }
+
+    #[inline]
+    unsafe fn task(&self, slice: usize, rows: core::ops::Range<usize>, scratch: *mut f32) {
+        let (job, count) = (self.job, self.vectors.length);
+        let (batch, sum) = job.slice(slice);
+        let (packed, tile) = (scratch, scratch.add(job.room.packed));
+        let vectors = if self.in_place {
+            let data = self.vectors.at(batch, sum.start as isize).cast();
+            Rows { data, count, stride: self.vectors.outer.strides[2] }
+        } else {
+            self.pack(batch, sum.clone(), packed)
+        };
+        let stride = self.matrix.outer.strides[2];
+        let data = self.matrix.at(batch, rows.start as isize * stride + sum.start as isize);
+        let (m, n) = if self.swapped { (rows.clone(), 0..count) } else { (0..count, rows.clone()) };
+        let output = job.output_at(slice, m.start, n.start);
+        let (out, out_stride) = output.map_or((tile, padded(n.len())), |output| (output, job.right.length));
+        let out_strides = if self.swapped { [1, out_stride] } else { [out_stride, 1] };
+        let matrix = Rows { data, count: rows.len(), stride };
+        Dots { vectors, matrix, dtype: self.matrix.dtype, depth: sum.len(), out, out_strides }.run(job.isa);
+        if output.is_none() {
+            job.finish(batch, m, n, tile, out_stride);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn pack(&self, batch: usize, sum: core::ops::Range<usize>, to: *mut f32) -> Rows<f32> {
+        let (operand, stride) = (self.vectors, padded(sum.len()));
+        let (mut rows, mut columns) = (Offsets::<MAX_VECTORS>::new(), Offsets::<MAX_DEPTH>::new());
+        let rows = rows.of(&operand.outer, 0..operand.length);
+        for piece in pieces(sum.clone(), MAX_DEPTH) {
+            let (to, layout) = (to.add(piece.start - sum.start), Layout::Padded(stride));
+            let (from, columns) = (operand.at(batch, 0), columns.of(&operand.inner, piece));
+            Pack { from, dtype: operand.dtype, rows, columns, factor: 1.0, to, layout }.run(self.job.isa);
+        }
+        Rows { data: to, count: operand.length, stride: stride as isize }
+    }
+}

@@ -1,0 +1,61 @@
+//! Reading any float type as `f32`.
+
+use crate::math;
+use crate::simd::Simd;
+
+/// A stored float. The loads have the contract of [`Simd`].
+pub(crate) trait Element: Copy {
+    fn widen(self) -> f32;
+    unsafe fn load<S: Simd>(from: *const Self) -> S::Float;
+    unsafe fn load_partial<S: Simd>(from: *const Self, n: usize) -> S::Float;
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct F16(u16);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Bf16(u16);
+
+macro_rules! element {
+    ($type:ty, $load:ident, $load_partial:ident, $widen:expr) => {
+        impl Element for $type {
+            #[inline(always)]
+            fn widen(self) -> f32 {
+                $widen(self)
+            }
+            #[inline(always)]
+            unsafe fn load<S: Simd>(from: *const Self) -> S::Float {
+                S::$load(from.cast())
+            }
+            #[inline(always)]
+            unsafe fn load_partial<S: Simd>(from: *const Self, n: usize) -> S::Float {
+                S::$load_partial(from.cast(), n)
+            }
+        }
+    };
+}
+
+element!(f32, load, load_partial, |x| x);
+element!(F16, load_f16, load_f16_partial, |x: F16| math::from_f16(x.0));
+element!(Bf16, load_bf16, load_bf16_partial, |x: Bf16| math::from_bf16(x.0));
+
+/// The instance of a function, generic over `Simd` and then `Element`, for an instruction set and a float type.
+macro_rules! for_element {
+    ($isa:expr, $dtype:expr, $function:ident($argument:ident: $type:ty)) => {{
+        use $crate::product::element::{Bf16, F16};
+        static TABLE: [$crate::simd::PerIsa<unsafe extern "C" fn($type)>; 3] = [
+        $crate::per_isa!($function[f32]($argument: $type)),
+        $crate::per_isa!($function[F16]($argument: $type)),
+        $crate::per_isa!($function[Bf16]($argument: $type)),
+        ];
+        let index = match $dtype {
+            tensor_abi::DType::F16 => 1,
+            tensor_abi::DType::BF16 => 2,
+            _ => 0,
+        };
+        TABLE[index].get($isa)
+    }};
+}
+pub(crate) use for_element;

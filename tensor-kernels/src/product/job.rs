@@ -1,0 +1,110 @@
+//! One launch of a product: its operands, and where its results go.
+
+use core::ops::Range;
+
+use tensor_abi::{Axis, DType, Matrix, Product, Task};
+
+use super::Epilogue;
+use super::axis::{Runs, share};
+use super::schedule::Room;
+use crate::simd::{Isa, LANES};
+
+/// Either operand, as `length` vectors to be summed over.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub data: *const u8,
+    pub dtype: DType,
+    pub length: usize,
+    pub batch: Runs,
+    /// The rows of the left operand, or the columns of the right.
+    pub outer: Runs,
+    /// The axis of the sum.
+    pub inner: Runs,
+}
+
+impl Operand {
+    #[inline]
+    fn new(matrix: &Matrix<isize, *mut u8>, length: isize, outer: &Axis<isize>, inner: &Axis<isize>) -> Self {
+        let (batch, outer, inner) = (Runs::new(&matrix.batch), Runs::new(outer), Runs::new(inner));
+        Self { data: matrix.data, dtype: matrix.dtype, length: length as usize, batch, outer, inner }
+    }
+
+    #[inline]
+    pub fn at(&self, batch: usize, offset: isize) -> *const u8 {
+        self.data.wrapping_offset((self.batch.offset(batch) + offset) * self.dtype.size() as isize)
+    }
+
+    /// Whether its vectors are contiguous and evenly spaced.
+    #[inline]
+    pub fn is_rows(&self) -> bool {
+        self.inner.stride() == Some(1) && self.outer.stride().is_some()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub isa: Isa,
+    pub batches: usize,
+    pub k: usize,
+    pub left: Operand,
+    pub right: Operand,
+    pub room: Room,
+    /// Into how many parts the sum is cut. A slice is one part of one batch.
+    pub parts: usize,
+    /// Contiguous `[batches, parts, m, n]`.
+    pub output: Option<*mut f32>,
+    pub epilogue: Option<&'a Epilogue<'a>>,
+}
+
+impl<'a> Job<'a> {
+    #[inline]
+    pub fn new(product: &Product<isize, *mut u8>, isa: Isa, epilogue: Option<&'a Epilogue<'a>>) -> Self {
+        let Product { batches, m, k, n, ref left, ref right, output } = *product;
+        Self {
+            isa,
+            batches: batches as usize,
+            k: k as usize,
+            left: Operand::new(left, m, &left.rows, &left.columns),
+            right: Operand::new(right, n, &right.columns, &right.rows),
+            room: Room::new(m as usize, k as usize, n as usize),
+            parts: 1,
+            output: output.map(<*mut u8>::cast),
+            epilogue,
+        }
+    }
+
+    /// The broadcast operand and the vector operand.
+    #[inline]
+    pub fn operands(&self, swapped: bool) -> (&Operand, &Operand) {
+        if swapped { (&self.right, &self.left) } else { (&self.left, &self.right) }
+    }
+
+    #[inline]
+    pub fn results(&self) -> usize {
+        self.batches * self.left.length * self.right.length
+    }
+
+    /// A slice's batch and its part of the sum.
+    #[inline]
+    pub fn slice(&self, slice: usize) -> (usize, Range<usize>) {
+        if self.parts == 1 {
+            return (slice, 0..self.k);
+        }
+        (slice / self.parts, share(self.k, LANES, slice % self.parts, self.parts))
+    }
+
+    #[inline]
+    pub fn output_at(&self, slice: usize, row: usize, column: usize) -> Option<*mut f32> {
+        Some(self.output?.wrapping_add((slice * self.left.length + row) * self.right.length + column))
+    }
+
+    /// Hands a finished tile to the epilogue.
+    #[inline]
+    pub fn finish(&self, batch: usize, rows: Range<usize>, columns: Range<usize>, tile: *mut f32, stride: usize) {
+        if let Some(epilogue) = self.epilogue {
+            let index = batch * self.left.length + rows.start;
+            let (column, columns) = (columns.start, columns.len());
+            epilogue(&Task { scratch: tile.cast(), index, rows: rows.len(), column, columns, stride });
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The matrix product: any strides and float types, on any number of threads with the same bits.
+//!
+//! The unsafe functions within all have the contract of [`product`], for the part of the operands that they are given.
+#![allow(unsafe_op_in_unsafe_fn, reason = "every function here works on raw operands under that one contract")]
+#![allow(clippy::needless_range_loop, reason = "arrays of registers are indexed in step, and must unroll")]
+
+pub(crate) mod axis;
+mod blocked;
+pub(crate) mod dot;
+mod element;
+mod job;
+pub(crate) mod pack;
+mod plain;
+mod schedule;
+mod split;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tile;
+
+use tensor_abi::{Product, Task};
+
+use self::job::Job;
+use self::schedule::{Room, Schedule};
+use crate::Scratch;
+use crate::scratch::{SMALL_TARGET, max, min, padded};
+use crate::simd::Isa;
+use crate::team::Team;
+
+/// Receives each finished tile, on the thread that computed it. Its first column is a multiple of sixteen, and its
+/// rows are aligned and can be read in whole vectors.
+pub type Epilogue<'a> = dyn Fn(&Task) + Sync + 'a;
+
+/// Enough scratch for every product of at most these sizes.
+pub const fn scratch(batches: usize, m: usize, k: usize, n: usize) -> Scratch {
+    if SMALL_TARGET {
+        return Scratch::of_floats(padded(min(n, plain::TILE)), 0);
+    }
+    let room = Room::new(m, k, n);
+    let partials = split::partials(batches.saturating_mul(m).saturating_mul(n), k);
+    Scratch::of_floats(room.packed + room.tile + room.strip, max(partials, schedule::shared_floats(m, k, n)))
+}
+
+/// Computes a product into its output, or else passes each element of the result to `epilogue` once.
+///
+/// # Safety
+///
+/// `isa` is available. No size is negative, each axis is as long as its size says, and every element described is
+/// valid and aligned. Nothing writes the operands meanwhile. The team's scratch and `shared` are aligned and as large
+/// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for these sizes, strides and `isa`.
+#[inline]
+pub unsafe fn product(
+    product: &Product<isize, *mut u8>,
+    isa: Isa,
+    team: &Team,
+    shared: *mut u8,
+    prepared: Option<*const u8>,
+    epilogue: Option<&Epilogue>,
+) {
+    if product.batches == 0 || product.m == 0 || product.n == 0 {
+        return;
+    }
+    if SMALL_TARGET {
+        return plain::product(product, team.scratch().cast(), epilogue);
+    }
+    launch(product, isa, team, shared.cast(), prepared.map(<*const u8>::cast), epilogue)
+}
+
+unsafe fn launch(
+    product: &Product<isize, *mut u8>,
+    isa: Isa,
+    team: &Team,
+    shared: *mut f32,
+    prepared: Option<*const f32>,
+    epilogue: Option<&Epilogue>,
+) {
+    let job = Job::new(product, isa, epilogue);
+    if prepared.is_some() {
+        return blocked::run(&job, team, shared, prepared);
+    }
+    match split::parts(job.results(), job.k) {
+        1 => run(&job, team, shared),
+        parts => {
+            run(&Job { parts, output: Some(shared), ..job }, team, shared);
+            split::combine(&job, parts, shared, team.scratch().cast());
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn run(job: &Job, team: &Team, shared: *mut f32) {
+    match dot::Thin::new(job) {
+        Some(thin) => thin.run(team),
+        None => blocked::run(job, team, shared, None),
+    }
+}
+
+/// The bytes that [`prepare`] fills, or 0 where preparing would not pay. It reads no operand.
+pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa) -> usize {
+    if SMALL_TARGET {
+        return 0;
+    }
+    let job = Job::new(product, isa, None);
+    let pays = job.results() > 0 && split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(&job);
+    if pays { blocked::whole_floats(isa, &job.right, job.k) * size_of::<f32>() } else { 0 }
+}
+
+/// Rearranges a right operand that will be used many times.
+///
+/// # Safety
+///
+/// As for [`product`], though only the right operand is read. [`prepared_bytes`] is not 0, and `into` is aligned like
+/// scratch and has room for that many.
+pub unsafe fn prepare(product: &Product<isize, *mut u8>, isa: Isa, team: &Team, into: *mut u8) {
+    if !SMALL_TARGET {
+        let job = Job::new(product, isa, None);
+        blocked::pack_whole(isa, &job.right, job.k, Schedule::whole_depth(&job), team, into.cast());
+    }
+}

@@ -1,0 +1,167 @@
+//! Copying a block of any layout and float type into rows of `f32`.
+
+use tensor_abi::DType;
+
+use super::element::{Element, for_element};
+use crate::simd::{Isa, LANES, Simd};
+
+/// `to[i, j] = factor * from[rows[i] + columns[j]]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Pack<'a> {
+    pub from: *const u8,
+    pub dtype: DType,
+    pub rows: &'a [isize],
+    pub columns: &'a [isize],
+    pub factor: f32,
+    pub to: *mut f32,
+    pub layout: Layout,
+}
+
+/// Where the rows go.
+#[derive(Clone, Copy)]
+pub(crate) enum Layout {
+    /// At this stride, filled with zeros to whole vectors.
+    Padded(usize),
+    /// At this stride, with nothing written between them.
+    Exact(usize),
+    /// Cut into padded panels of this width, a power of two, which lie one after another.
+    Panels(usize),
+}
+
+impl Pack<'_> {
+    /// # Safety
+    ///
+    /// `isa` is available, and every element described is valid.
+    pub unsafe fn run(&self, isa: Isa) {
+        if !self.rows.is_empty() && !self.columns.is_empty() {
+            for_element!(isa, self.dtype, pack(job: &Pack))(self);
+        }
+    }
+}
+
+/// A [`Layout`] as arithmetic.
+#[derive(Clone, Copy)]
+struct Target {
+    to: *mut f32,
+    stride: usize,
+    /// The bits of a column that count within its panel.
+    within: usize,
+    rows: usize,
+    exact: bool,
+    factor: f32,
+}
+
+impl Target {
+    #[inline(always)]
+    fn new(job: &Pack) -> Self {
+        let (stride, within, exact) = match job.layout {
+            Layout::Padded(stride) => (stride, usize::MAX, false),
+            Layout::Exact(stride) => (stride, usize::MAX, true),
+            Layout::Panels(width) => (width, width - 1, false),
+        };
+        Self { to: job.to, stride, within, rows: job.rows.len(), exact, factor: job.factor }
+    }
+
+    /// Writes `count` columns.
+    #[inline(always)]
+    unsafe fn store<S: Simd>(&self, row: usize, column: usize, count: usize, values: S::Float) {
+        let at = self.to.add((column & !self.within) * self.rows + (column & self.within) + row * self.stride);
+        let values = S::mul(values, S::splat(self.factor));
+        if count < LANES && self.exact { S::store_partial(at, values, count) } else { S::store(at, values) }
+    }
+}
+
+#[inline(always)]
+fn is_contiguous(offsets: &[isize]) -> bool {
+    let mut differences = 0;
+    for (index, offset) in offsets.iter().enumerate() {
+        differences |= offset - offsets[0] - index as isize;
+    }
+    differences == 0
+}
+
+#[inline(always)]
+unsafe fn pack<S: Simd, E: Element>(job: &Pack) {
+    let (from, target) = (job.from.cast::<E>(), Target::new(job));
+    let all_rows_contiguous = is_contiguous(job.rows);
+    if is_contiguous(job.columns) && (job.columns.len() > 1 || !all_rows_contiguous) {
+        return copy::<S, E>(from, job.rows, job.columns, 0, target);
+    }
+    for (number, columns) in job.columns.chunks(LANES).enumerate() {
+        let column = number * LANES;
+        if columns.len() > 1 && is_contiguous(columns) {
+            copy::<S, E>(from, job.rows, columns, column, target);
+            continue;
+        }
+        for (number, rows) in job.rows.chunks(LANES).enumerate() {
+            let row = number * LANES;
+            if all_rows_contiguous || is_contiguous(rows) {
+                let from = from.wrapping_offset(rows[0]);
+                if rows.len() == LANES && columns.len() == LANES {
+                    transpose::<S, E>(from, LANES, &columns[..LANES], [row, column], target);
+                } else {
+                    transpose::<S, E>(from, rows.len(), columns, [row, column], target);
+                }
+            } else {
+                gather::<S, E>(from, rows, columns, [row, column], target);
+            }
+        }
+    }
+}
+
+/// For contiguous columns.
+#[inline(always)]
+unsafe fn copy<S: Simd, E: Element>(from: *const E, rows: &[isize], columns: &[isize], first: usize, target: Target) {
+    let (whole, rest) = (columns.len() / LANES * LANES, columns.len() % LANES);
+    for (row, &offset) in rows.iter().enumerate() {
+        let from = from.offset(offset + columns[0]);
+        let mut column = 0;
+        while column < whole {
+            target.store::<S>(row, first + column, LANES, E::load::<S>(from.add(column)));
+            column += LANES;
+        }
+        if rest > 0 {
+            target.store::<S>(row, first + whole, rest, E::load_partial::<S>(from.add(whole), rest));
+        }
+    }
+}
+
+/// For up to sixteen columns, each of `rows` contiguous elements.
+#[inline(always)]
+unsafe fn transpose<S: Simd, E: Element>(
+    from: *const E,
+    rows: usize,
+    columns: &[isize],
+    [row, column]: [usize; 2],
+    target: Target,
+) {
+    let mut square = [S::splat(0.0); LANES];
+    for (vector, &offset) in square.iter_mut().zip(columns) {
+        let from = from.wrapping_offset(offset);
+        *vector = if rows == LANES { E::load::<S>(from) } else { E::load_partial::<S>(from, rows) };
+    }
+    S::transpose(&mut square);
+    for (i, &vector) in square[..rows].iter().enumerate() {
+        target.store::<S>(row + i, column, columns.len(), vector);
+    }
+}
+
+/// For up to sixteen rows and columns anywhere.
+#[inline(always)]
+unsafe fn gather<S: Simd, E: Element>(
+    from: *const E,
+    rows: &[isize],
+    columns: &[isize],
+    [row, column]: [usize; 2],
+    target: Target,
+) {
+    let mut square = [[0.0; LANES]; LANES];
+    for (j, &offset) in columns.iter().take(LANES).enumerate() {
+        for (lanes, &start) in square.iter_mut().zip(rows) {
+            lanes[j] = (*from.offset(start + offset)).widen();
+        }
+    }
+    for (i, lanes) in square[..rows.len()].iter().enumerate() {
+        target.store::<S>(row + i, column, columns.len(), S::load(lanes.as_ptr()));
+    }
+}

@@ -1,0 +1,240 @@
+//! How a product is cut into blocks and tasks, and which operand is packed.
+//!
+//! One operand is broadcast, an element at a time, from wherever it lies. The other is loaded as vectors, and is
+//! packed unless its layout already suits. A block of it stays in the second-level cache while strips of the first
+//! pass by. Only `depth` affects the bits of the result, and it does not depend on the threads.
+
+use tensor_abi::DType;
+
+use super::job::{Job, Operand};
+use super::tile::{TILE_ROWS, panel_width};
+use crate::scratch::{max, min, padded};
+use crate::simd::{Isa, LANES};
+use crate::team::Team;
+
+/// The most steps summed in registers.
+pub(super) const MAX_DEPTH: usize = 512;
+/// The largest extents of a task.
+pub(super) const MAX_ROWS: usize = 1024;
+pub(super) const MAX_COLUMNS: usize = 1024;
+/// The most rows of the broadcast operand that are packed at once.
+pub(super) const GROUP_ROWS: usize = 8 * TILE_ROWS;
+/// The largest block of the vector operand: half of the second-level cache of processors with AVX-512.
+pub(super) const PACKED_FLOATS: usize = 128 << 10;
+const TILE_FLOATS: usize = 64 << 10;
+/// The largest vector operand that is packed once for all threads.
+pub(super) const SHARED_FLOATS: usize = 1 << 20;
+/// An operand of more elements probably comes from beyond the second-level cache.
+const CACHED_ELEMENTS: usize = 128 << 10;
+/// A vector operand that is used once is read as this many streams.
+const STREAMED_DEPTH: usize = 16;
+const WIDEST_PANEL: usize = panel_width(Isa::Avx512);
+
+/// The floats in each part of a thread's scratch, in order. None shrinks as a size grows.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    /// A block of the vector operand.
+    pub packed: usize,
+    /// A task's sums.
+    pub tile: usize,
+    /// Rows of the broadcast operand, and then of a transposed result.
+    pub strip: usize,
+}
+
+impl Room {
+    #[inline]
+    pub const fn new(m: usize, k: usize, n: usize) -> Self {
+        let longer = padded(min(max(m, n), MAX_COLUMNS));
+        let (k, m, n) = (padded(min(k, PACKED_FLOATS)), padded(min(m, TILE_FLOATS)), padded(min(n, TILE_FLOATS)));
+        Self {
+            packed: min(k * longer.next_multiple_of(WIDEST_PANEL), PACKED_FLOATS),
+            tile: min(m.saturating_mul(n), TILE_FLOATS),
+            strip: max(min(k, MAX_DEPTH) * min(longer, padded(GROUP_ROWS + TILE_ROWS)), LANES * longer),
+        }
+    }
+}
+
+/// The most floats that an operand packed for all threads takes, in a product of at most these sizes.
+pub(super) const fn shared_floats(m: usize, k: usize, n: usize) -> usize {
+    min(min(max(m, n), SHARED_FLOATS).next_multiple_of(WIDEST_PANEL).saturating_mul(k), SHARED_FLOATS)
+}
+
+/// Where tiles find the vector operand.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(super) enum Supply {
+    InPlace,
+    /// Each task packs the blocks that it needs.
+    Local,
+    /// All of it is packed first: each block of the sum in turn, as panels.
+    Whole,
+}
+
+/// Rows and columns are those of the broadcast and the vector operand.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schedule {
+    /// Whether the right operand is the broadcast one, so that tiles come out transposed.
+    pub swapped: bool,
+    pub supply: Supply,
+    pub packs_rows: bool,
+    pub depth: usize,
+    pub row_blocks: usize,
+    pub column_blocks: usize,
+    /// In cycles.
+    pub work: usize,
+}
+
+/// Estimated cycles to multiply and add one pair.
+fn product_cost(isa: Isa) -> f32 {
+    if isa == Isa::Avx512 { 1.0 / 32.0 } else { 1.0 / 16.0 }
+}
+
+const TRANSPOSE_COST: f32 = 0.25;
+
+/// Estimated cycles to pack one element of a vector operand.
+fn pack_cost(operand: &Operand, k: usize) -> f32 {
+    let cached = if operand.outer.contiguous() >= LANES.min(operand.length) {
+        0.1
+    } else if operand.inner.contiguous() >= (4 * LANES).min(k) {
+        TRANSPOSE_COST
+    } else {
+        1.2
+    };
+    // Packing waits for memory, which a broadcast operand overlaps with arithmetic.
+    if operand.length.saturating_mul(k) > CACHED_ELEMENTS { cached + 0.3 } else { cached }
+}
+
+fn is_row_major(operand: &Operand) -> bool {
+    operand.outer.stride() == Some(1) && operand.inner.stride().is_some()
+}
+
+fn reads_in_place(rows: usize, vectors: &Operand) -> bool {
+    // Rows far apart fall into few sets of the cache, which matters only if they are read again and again.
+    let suits = rows <= 4 * TILE_ROWS || vectors.inner.strides[2].unsigned_abs() <= 256;
+    suits && is_row_major(vectors) && vectors.dtype == DType::F32 && vectors.length.is_multiple_of(LANES)
+}
+
+/// Estimated cycles for one batch.
+fn cost(job: &Job, swapped: bool) -> f32 {
+    let (rows, vectors) = job.operands(swapped);
+    let (k, columns) = (job.k as f32, padded(vectors.length) as f32);
+    // Low or narrow tiles are bound by loads or by latency.
+    let narrow = job.isa == Isa::Avx512 && vectors.length <= LANES;
+    let height = rows.length.max(if narrow { 8 } else { 2 }) as f32 * if narrow { 1.15 } else { 1.0 };
+    let mut cost = height * columns * k * product_cost(job.isa);
+    if !reads_in_place(rows.length, vectors) {
+        cost += columns * k * pack_cost(vectors, job.k);
+    }
+    if packs_rows(rows, vectors.length) {
+        cost += rows.length as f32 * k * 0.15;
+    } else if rows.inner.contiguous() == 1 && rows.length.saturating_mul(job.k) > CACHED_ELEMENTS {
+        cost += rows.length as f32 * k * 0.5;
+    }
+    if swapped {
+        cost += padded(rows.length) as f32 * columns * TRANSPOSE_COST;
+    }
+    cost
+}
+
+fn packs_rows(rows: &Operand, columns: usize) -> bool {
+    let scattered = rows.outer.stride() == Some(1) && rows.inner.strides[2].unsigned_abs() >= 256;
+    rows.dtype != DType::F32 || (scattered && rows.length >= LANES && columns > WIDEST_PANEL)
+}
+
+/// Equal blocks of the sum, in whole vectors.
+fn even_depth(k: usize) -> usize {
+    if k <= MAX_DEPTH { k.max(1) } else { padded(k.div_ceil(k.div_ceil(MAX_DEPTH))) }
+}
+
+/// Whether packing the right operand ahead of time would save a share of the product that is worth the memory.
+pub(super) fn repays_preparing(job: &Job) -> bool {
+    let right = &job.right;
+    let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
+    one_matrix && right.inner.stride() != Some(1) && !reads_in_place(job.left.length, right) && job.left.length > LANES
+}
+
+impl Schedule {
+    /// `prepared` says that the right operand is packed already.
+    pub fn new(job: &Job, team: &Team, prepared: bool) -> Self {
+        let (plain, transposed) = (cost(job, false), cost(job, true));
+        let swapped = !prepared && transposed < plain;
+        let (rows, vectors) = job.operands(swapped);
+        let each = if swapped { transposed } else { plain } + 200.0;
+        let work = ((each * job.batches as f32) as usize).saturating_add(job.results() / 4);
+        let large = vectors.length.saturating_mul(job.k) > CACHED_ELEMENTS;
+        let streamed = !prepared && rows.length <= 2 * TILE_ROWS && is_row_major(vectors) && large;
+        let mut schedule = Self {
+            swapped,
+            supply: match reads_in_place(rows.length, vectors) {
+                _ if prepared => Supply::Whole,
+                true => Supply::InPlace,
+                false => Supply::Local,
+            },
+            packs_rows: packs_rows(rows, vectors.length),
+            depth: if streamed && vectors.length >= 256 { STREAMED_DEPTH } else { Self::whole_depth(job) },
+            row_blocks: 1,
+            column_blocks: 1,
+            work: if streamed { work.saturating_mul(2) } else { work },
+        };
+        schedule.divide(job, team.threads_for(schedule.work));
+        schedule
+    }
+
+    /// The depth of the blocks of an operand that is packed whole.
+    pub fn whole_depth(job: &Job) -> usize {
+        even_depth(job.k.div_ceil(job.parts).next_multiple_of(if job.parts > 1 { LANES } else { 1 }))
+    }
+
+    /// Rows are dealt out in multiples of this.
+    pub fn row_unit(&self) -> usize {
+        if self.swapped { LANES } else { 4 }
+    }
+
+    /// Whether a task keeps all its sums in scratch until the end.
+    pub fn keeps_tile(&self, job: &Job) -> bool {
+        self.swapped || (job.output.is_none() && job.k > self.depth)
+    }
+
+    fn divide(&mut self, job: &Job, threads: usize) {
+        let (rows, vectors) = job.operands(self.swapped);
+        let (panel, unit) = (panel_width(job.isa), self.row_unit());
+        let (row_units, panels) = (rows.length.div_ceil(unit), vectors.length.div_ceil(panel));
+        if threads == 1 && rows.length <= 128 && vectors.length <= 128 {
+            return;
+        }
+        let budget = if job.isa == Isa::Avx512 { PACKED_FLOATS } else { PACKED_FLOATS / 2 };
+        self.column_blocks = panels.div_ceil((budget / self.depth).min(MAX_COLUMNS) / panel);
+        let width = panels.div_ceil(self.column_blocks) * panel;
+        let height = if self.keeps_tile(job) { (TILE_FLOATS / width).min(MAX_ROWS) } else { MAX_ROWS };
+        self.row_blocks = row_units.div_ceil(height / unit);
+
+        let one_matrix = job.parts == 1 && (job.batches == 1 || vectors.batch.stride() == Some(0));
+        let whole = (panels * panel).saturating_mul(job.k);
+        let may_share = self.supply == Supply::Local && one_matrix && (16 << 10..=SHARED_FLOATS).contains(&whole);
+        if threads > 1 {
+            // Several tasks a thread even out their speeds, as long as each repays what it reads.
+            let wanted = threads * (self.work / (threads << 17)).clamp(1, 4);
+            let slices = job.batches * job.parts;
+            // Cutting the rows makes each side read the vector operand again, and the other way round.
+            let repeats = if self.supply == Supply::Local && !may_share { 4 } else { 1 };
+            // A cut across the result's rows leaves them with the threads that the neighbouring kernels give them to.
+            let (row_weight, column_weight) = if self.swapped { (1, 2 * repeats) } else { (2, repeats) };
+            loop {
+                let tasks = slices * self.row_blocks * self.column_blocks;
+                if tasks >= wanted && (tasks.is_multiple_of(threads) || tasks >= 8 * threads) {
+                    break;
+                }
+                let (more_rows, more_columns) = (self.row_blocks < row_units, self.column_blocks < panels);
+                let taller =
+                    rows.length * self.column_blocks * row_weight >= vectors.length * self.row_blocks * column_weight;
+                match (more_rows, more_columns) {
+                    (false, false) => break,
+                    (true, more_columns) if taller || !more_columns => self.row_blocks += 1,
+                    _ => self.column_blocks = (self.column_blocks * 2).min(panels),
+                }
+            }
+        }
+        if may_share && job.batches * self.row_blocks > 1 {
+            self.supply = Supply::Whole;
+        }
+    }
+}

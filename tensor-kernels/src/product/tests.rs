@@ -1,0 +1,210 @@
+//! Products against sums in `f64`, over every layout, instruction set and way of delivering the result.
+
+use std::sync::Mutex;
+use std::vec::Vec;
+
+use tensor_abi::{Axis, DType, Product, Task};
+
+use super::{Epilogue, plain, prepare, prepared_bytes, product, scratch};
+use crate::simd::{Isa, LANES};
+use crate::testing::{Memory, Operand, axis, bits, offsets, with_team};
+
+struct Case {
+    left: Operand,
+    right: Operand,
+    sizes: [usize; 4],
+}
+
+impl Case {
+    fn new(dtypes: [DType; 2], left: [Axis<isize>; 3], right: [Axis<isize>; 3]) -> Self {
+        let sizes = [&left[0], &left[1], &left[2], &right[2]].map(|axis| offsets(axis).len());
+        Self { left: Operand::new(1, dtypes[0], left), right: Operand::new(2, dtypes[1], right), sizes }
+    }
+
+    fn dense(dtypes: [DType; 2], [batches, m, k, n]: [usize; 4], transposed: [bool; 2]) -> Self {
+        let axes = |rows: usize, columns: usize, transposed: bool| {
+            let strides = if transposed { [1, rows as isize] } else { [columns as isize, 1] };
+            [(batches, (rows * columns) as isize), (rows, strides[0]), (columns, strides[1])].map(|run| axis(&[run]))
+        };
+        Self::new(dtypes, axes(m, k, transposed[0]), axes(k, n, transposed[1]))
+    }
+
+    fn expected(&self) -> Vec<f64> {
+        let [batches, m, k, n] = self.sizes;
+        let (left, right, mut sums) = (self.left.values(), self.right.values(), std::vec![0.0; batches * m * n]);
+        for (index, &x) in left.iter().enumerate() {
+            let (row, step) = (index / k, index % k);
+            for (sum, &y) in sums[row * n..][..n].iter_mut().zip(&right[(row / m * k + step) * n..]) {
+                *sum += f64::from(x) * f64::from(y);
+            }
+        }
+        sums
+    }
+
+    /// The result of `run`, through the output or through an epilogue that must see each element once.
+    fn result(&self, fused: bool, run: impl FnOnce(&Product<isize, *mut u8>, Option<&Epilogue>)) -> Vec<f32> {
+        let [batches, m, k, n] = self.sizes.map(|size| size as isize);
+        let mut job = Product { batches, m, k, n, left: self.left.matrix, right: self.right.matrix, output: None };
+        let [batches, m, _, n] = self.sizes;
+        if !fused {
+            let mut output = Memory::new(batches * m * n * 4);
+            job.output = Some(output.start());
+            run(&job, None);
+            // SAFETY: the memory holds that many floats.
+            return unsafe { core::slice::from_raw_parts(output.start().cast(), batches * m * n) }.to_vec();
+        }
+        let results = Mutex::new(std::vec![None; batches * m * n]);
+        let epilogue = |task: &Task| {
+            assert!([task.column, task.stride, task.scratch as usize / 4].iter().all(|x| x % LANES == 0));
+            assert!(task.column + task.columns <= n && task.index % m + task.rows <= m);
+            let mut results = results.lock().unwrap();
+            for (i, j) in (0..task.rows).flat_map(|i| (0..task.columns).map(move |j| (i, j))) {
+                // SAFETY: the tile has these rows and columns.
+                let value = unsafe { *task.scratch.cast::<f32>().add(i * task.stride + j) };
+                assert!(results[(task.index + i) * n + task.column + j].replace(value).is_none());
+            }
+        };
+        run(&job, Some(&epilogue));
+        results.into_inner().unwrap().into_iter().map(Option::unwrap).collect()
+    }
+
+    fn run(&self, isa: Isa, threads: usize, fused: bool, bound: bool) -> Vec<f32> {
+        let [batches, m, k, n] = self.sizes;
+        let room = scratch(batches, m, k, n);
+        self.result(fused, |job, epilogue| {
+            let bytes = if bound { prepared_bytes(job, isa) } else { 0 };
+            let (mut shared, mut prepared) = (Memory::new(room.shared), Memory::new(bytes));
+            let prepared = (bytes > 0).then(|| prepared.start());
+            // SAFETY: the operands are as described, and each buffer has the size asked for.
+            with_team(threads, room.per_thread, |team| unsafe {
+                prepared.inspect(|&into| prepare(job, isa, team, into));
+                product(job, isa, team, shared.start(), prepared.map(<*mut u8>::cast_const), epilogue);
+            })
+        })
+    }
+
+    fn check(&self) {
+        let (expected, [batches, m, k, n]) = (self.expected(), self.sizes);
+        let compare = |actual: &[f32], what: &str| {
+            let tolerance = 4e-6 * (k as f64).sqrt();
+            let wrong =
+                actual.iter().zip(&expected).position(|(&a, e)| a.is_nan() || (f64::from(a) - e).abs() > tolerance);
+            assert_eq!(wrong, None, "{what}: {:?}\n{:?}\n{:?}", self.sizes, self.left.matrix, self.right.matrix);
+        };
+        let small = batches * m * k * n < 1 << 20;
+        for isa in Isa::available().filter(|&isa| small || isa != Isa::Portable || Isa::available().count() == 1) {
+            let first = self.run(isa, 1, false, false);
+            compare(&first, isa.name());
+            for (threads, fused) in [(1, true), (2, false), (5, true)] {
+                assert!(
+                    bits(&self.run(isa, threads, fused, false)) == bits(&first),
+                    "{isa:?} {threads} {:?}",
+                    self.sizes
+                );
+            }
+            let bound = self.run(isa, 1, false, true);
+            compare(&bound, "prepared");
+            assert!(bits(&self.run(isa, 3, true, true)) == bits(&bound), "{isa:?} prepared {:?}", self.sizes);
+        }
+        for fused in [false, true].into_iter().filter(|_| small && batches * m * n > 0) {
+            let mut tile = Memory::new(plain::TILE * 4);
+            // SAFETY: the operands are as described, and the scratch holds a tile.
+            let run =
+                |job: &_, epilogue: Option<&Epilogue>| unsafe { plain::product(job, tile.start().cast(), epilogue) };
+            compare(&self.result(fused, run), "plain");
+        }
+    }
+}
+
+const F32: [DType; 2] = [DType::F32; 2];
+
+fn check_layouts(dtypes: [DType; 2], shapes: &[[usize; 4]]) {
+    for &sizes in shapes {
+        for transposed in [[false, false], [false, true], [true, false], [true, true]] {
+            Case::dense(dtypes, sizes, transposed).check();
+        }
+    }
+}
+
+#[test]
+fn every_tile_shape() {
+    for m in 1..=17 {
+        check_layouts(F32, &[1, 15, 16, 30, 48, 64, 81].map(|n| [1, m, 19, n]));
+    }
+}
+
+#[test]
+fn any_size_may_be_zero() {
+    check_layouts(F32, &[[0, 3, 3, 3], [2, 0, 3, 3], [2, 3, 0, 3], [2, 3, 3, 0], [1, 300, 0, 200], [1, 1, 0, 1]]);
+}
+
+#[test]
+fn several_blocks_along_each_axis() {
+    check_layouts(
+        F32,
+        &[[1, 130, 530, 270], [1, 1100, 20, 70], [1, 40, 33, 1100], [3, 50, 70, 64], [1, 33, 1100, 300]],
+    );
+}
+
+#[test]
+fn thin_shapes() {
+    let shapes =
+        [[1, 1, 300, 2100], [1, 2100, 70, 1], [2, 3, 520, 304], [1, 90, 130, 4], [1, 1, 4200, 5], [9, 1, 24, 6]];
+    check_layouts(F32, &shapes);
+}
+
+#[test]
+fn long_sums_with_few_results() {
+    check_layouts(F32, &[[1, 9, 5000, 16], [2, 5, 3001, 20], [1, 1, 70_000, 1], [1, 2, 1030, 1100], [1, 700, 1024, 3]]);
+}
+
+#[test]
+fn sixteen_bit_operands() {
+    for dtypes in [[DType::F32, DType::BF16], [DType::F16, DType::F32], [DType::BF16, DType::F16]] {
+        check_layouts(dtypes, &[[1, 1, 100, 70], [2, 20, 37, 110], [1, 101, 600, 35], [1, 2, 400, 400]]);
+    }
+}
+
+#[test]
+fn broadcast_and_reversed_axes() {
+    for (m, k, n) in [(7, 9, 32), (70, 150, 130), (1, 40, 20)] {
+        let [wide, long] = [n, k].map(|size| size as isize);
+        let batch = [axis(&[(2, 0), (2, 40_000)]), axis(&[(4, 0)])];
+        let left = [batch[0], axis(&[(m, -long)]), axis(&[(k, 1)])];
+        Case::new(F32, left, [batch[1], axis(&[(k, -wide)]), axis(&[(n, 1)])]).check();
+        Case::new(F32, left, [batch[0], axis(&[(k, -1)]), axis(&[(n, -long)])]).check();
+        let constant = [batch[1], axis(&[(m, 0)]), axis(&[(k, 0)])];
+        Case::new(F32, constant, [batch[1], axis(&[(k, 0)]), axis(&[(n, 2)])]).check();
+    }
+}
+
+/// Channels-last patches against weights `[out, channels, window, window]`, and the weights' gradient.
+fn check_convolution(images: usize, side: usize, channels: usize, window: usize, stride: isize, out: usize) {
+    let (pixel, area) = (channels as isize, (window * window) as isize);
+    let row = ((side as isize - 1) * stride + window as isize) * pixel;
+    let pixels = axis(&[(images, row * row / pixel), (side, stride * row), (side, stride * pixel)]);
+    let (patch, one) = (axis(&[(window, row), (window, pixel), (channels, 1)]), axis(&[]));
+    let taps = axis(&[(window, window as isize), (window, 1), (channels, area)]);
+    Case::new(F32, [one, pixels, patch], [one, taps, axis(&[(out, area * pixel)])]).check();
+    let (results, features) = (axis(&[(images * side * side, out as isize)]), axis(&[(out, 1)]));
+    Case::new(F32, [one, patch, pixels], [one, results, features]).check();
+    Case::new(F32, [one, features, results], [one, pixels, patch]).check();
+}
+
+#[test]
+fn convolution_patches() {
+    check_convolution(3, 20, 1, 3, 1, 16);
+    check_convolution(2, 9, 3, 7, 2, 20);
+    check_convolution(1, 14, 64, 3, 1, 80);
+    check_convolution(2, 7, 20, 1, 2, 33);
+}
+
+#[test]
+fn a_long_sum_stays_accurate() {
+    let (k, one) = (4_000_000, axis(&[]));
+    let case = Case::new(F32, [one, one, axis(&[(k, 0)])], [one, axis(&[(k, 0)]), one]);
+    case.left.set([0; 3], 0.1);
+    case.right.set([0; 3], 1.0);
+    let sum = case.run(Isa::detect(), 2, false, false)[0];
+    assert!((sum / 400_000.0 - 1.0).abs() < 2e-5, "{sum}");
+}

@@ -5,6 +5,7 @@ pub mod dim;
 pub mod elaborate;
 pub mod evaluate;
 pub mod graph;
+pub mod inspect;
 pub mod kernel;
 pub mod options;
 pub mod program;

@@ -1,0 +1,84 @@
+//! What every format says of a launch and of the workspace.
+
+use std::collections::BTreeSet;
+
+use super::list;
+use super::values::{Values, operator_name, phase_name};
+use crate::dim::Dim;
+use crate::graph::{Op, Phase};
+use crate::program::{LaunchReport, Program};
+
+/// The source lines that a launch computes, by file.
+pub(super) fn lines<'a>(launch: &LaunchReport, values: &Values<'a>) -> BTreeSet<(&'a str, u32)> {
+    let nodes = launch.nodes.iter().map(|&id| values.node(id)).filter(|node| !node.inputs.is_empty());
+    let locations = nodes.map(|node| &node.origin.location).filter(|location| location.line > 0);
+    locations.map(|location| (&*location.file, location.line)).collect()
+}
+
+/// `model.tensor:12, 13`.
+pub(super) fn places(launch: &LaunchReport, values: &Values<'_>) -> String {
+    let mut previous = None;
+    list(lines(launch, values).into_iter().map(|(file, line)| match previous.replace(file) == Some(file) {
+        true => line.to_string(),
+        false => format!("{file}:{line}"),
+    }))
+}
+
+pub(super) fn phases(launch: &LaunchReport, values: &Values<'_>) -> Vec<&'static str> {
+    let nodes = launch.nodes.iter().map(|&id| values.node(id)).filter(|node| is_work(&node.op));
+    let phases: BTreeSet<Phase> = nodes.map(|node| node.origin.phase).collect();
+    phases.into_iter().map(phase_name).collect()
+}
+
+/// Whether it takes instructions of its own.
+pub(super) fn is_work(op: &Op) -> bool {
+    !op.is_view() && !matches!(op, Op::Input(_) | Op::Const(_) | Op::Placeholder | Op::Field(_) | Op::Size(_))
+}
+
+/// The operators of a launch in the order of their first use, each with its count.
+pub(super) fn operators(launch: &LaunchReport, values: &Values<'_>) -> Vec<(String, usize)> {
+    let mut counts: Vec<(String, usize)> = Vec::new();
+    for name in launch.nodes.iter().map(|&id| &values.node(id).op).filter(|op| is_work(op)).map(operator_name) {
+        match counts.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((name, 1)),
+        }
+    }
+    counts
+}
+
+/// `matmul, add ×2`.
+pub(super) fn operator_list(launch: &LaunchReport, values: &Values<'_>) -> String {
+    let counted = |(name, count)| if count == 1 { name } else { format!("{name} ×{count}") };
+    let operators = list(operators(launch, values).into_iter().map(counted));
+    if operators.is_empty() { "copy".to_string() } else { operators }
+}
+
+/// The arithmetic and the traffic of one call.
+pub(super) fn totals(program: &Program) -> (Dim, Dim) {
+    program.launches.iter().fold((Dim::ZERO, Dim::ZERO), |(flops, bytes), launch| {
+        (flops + &launch.flops * &launch.repeats, bytes + &launch.bytes * &launch.repeats)
+    })
+}
+
+/// The workspace's bytes at typical sizes.
+pub(super) fn workspace(program: &Program) -> i64 {
+    program.buffers.iter().map(|buffer| (&buffer.offset + &buffer.bytes).estimate()).max().unwrap_or(0)
+}
+
+/// `1.25 MB`, to three digits.
+pub(super) fn quantity(amount: i64, unit: &str) -> String {
+    let (mut amount, mut prefix) = (amount as f64, "");
+    for larger in ["k", "M", "G", "T", "P"] {
+        if amount >= 999.5 {
+            (amount, prefix) = (amount / 1000.0, larger);
+        }
+    }
+    let decimals = if prefix.is_empty() { 0 } else { usize::from(amount < 99.95) + usize::from(amount < 9.995) };
+    format!("{amount:.decimals$} {prefix}{unit}")
+}
+
+/// `12.8 MFLOP, 1.25 MB`.
+pub(super) fn cost(flops: &Dim, bytes: &Dim) -> String {
+    format!("{}, {}", quantity(flops.estimate(), "FLOP"), quantity(bytes.estimate(), "B"))
+}

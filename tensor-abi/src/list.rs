@@ -11,16 +11,23 @@ pub enum List<T: 'static> {
     Owned(alloc::boxed::Box<[T]>),
 }
 
-impl<T> Deref for List<T> {
-    type Target = [T];
-
+impl<T> List<T> {
     #[inline]
-    fn deref(&self) -> &[T] {
+    pub const fn as_slice(&self) -> &[T] {
         match self {
             Self::Static(items) => items,
             #[cfg(feature = "alloc")]
             Self::Owned(items) => items,
         }
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        self.as_slice()
     }
 }
 

@@ -141,4 +141,6 @@ pub struct Plan {
     /// How many leading steps read only bindable leaves. What they leave in the workspace lies at fixed offsets and
     /// is never overwritten, so they may be skipped while those leaves and the workspace have not changed.
     pub preamble: u32,
+    /// All that the preamble leaves, and nothing that a later step writes, lies in this many leading bytes.
+    pub preamble_bytes: Register,
 }

@@ -1,5 +1,46 @@
-//! What compiled programs run on. The core needs neither `std` nor an allocator.
+//! What `tensor-dsl` programs run on: tensors, executors, files, and compilation at run time.
+//!
+//! Users name it through `tensor-dsl`. The core needs neither `std` nor an allocator.
 #![no_std]
+#![warn(missing_docs)]
 
 #[cfg(any(feature = "std", test))]
 extern crate std;
+
+mod backend;
+#[cfg(feature = "eager")]
+mod compile;
+#[cfg(feature = "eager")]
+mod eager;
+mod element;
+#[doc(hidden)]
+pub mod emitted;
+mod error;
+#[cfg(feature = "std")]
+mod executor;
+#[cfg(feature = "files")]
+mod files;
+mod function;
+#[cfg(feature = "jit")]
+mod jit;
+mod run;
+mod tensor;
+mod tree;
+
+pub use backend::Backend;
+#[cfg(feature = "eager")]
+pub use compile::{Argument, Constant, Format, LeafType, Module, Pass, Stage};
+pub use element::{Element, Float};
+pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "std")]
+pub use executor::Executor;
+#[cfg(feature = "files")]
+pub use files::LoadOptions;
+pub use function::Function;
+pub use half::{bf16, f16};
+pub use run::{Execute, Workspace};
+#[cfg(feature = "std")]
+pub use tensor::Tensors;
+pub use tensor::{AnyShape, AnyTensor, AsTensor, AsTensorMut, Nested, Tensor, View, ViewMut};
+pub use tensor_abi::DType;
+pub use tree::{Rng, Tree};

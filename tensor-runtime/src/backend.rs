@@ -1,0 +1,53 @@
+//! The list of backends.
+
+use core::fmt;
+use core::str::FromStr;
+
+use crate::error::{Error, bracketed, error};
+
+/// What runs a function's kernels. Choosing one whose feature is off makes each call an error that says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// One precompiled operator at a time, unfused. Needs the feature `eager`.
+    Eager,
+    /// The fused kernels that the macro emitted as Rust.
+    Aot,
+    /// The fused kernels, compiled by Cranelift at the first call. Needs the feature `jit`.
+    Jit,
+}
+
+impl Backend {
+    /// Every backend.
+    pub const ALL: &[Backend] = &[Backend::Eager, Backend::Aot, Backend::Jit];
+
+    /// The name that the command and the variable `TENSOR_BACKEND` take.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Backend::Eager => "eager",
+            Backend::Aot => "aot",
+            Backend::Jit => "jit",
+        }
+    }
+
+    #[cfg(all(feature = "std", not(feature = "jit")))]
+    pub(crate) fn disabled(self) -> Error {
+        error!(Backend, "the backend `{self}` is not built in: turn on the feature `{self}`")
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Backend, Error> {
+        let names = bracketed(Backend::ALL.iter().map(|backend| backend.name()));
+        let found = Backend::ALL.iter().find(|backend| backend.name() == name);
+        found.copied().ok_or_else(|| error!(Backend, "there is no backend `{name}`; the backends are {names}"))
+    }
+}

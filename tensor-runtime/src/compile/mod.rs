@@ -1,0 +1,15 @@
+//! Compilation at run time: source text to a [`Function`](crate::Function), and a function to each backend's code.
+
+mod arguments;
+mod definition;
+mod engine;
+mod module;
+mod named;
+mod sources;
+
+pub use arguments::{Argument, LeafType};
+pub(crate) use definition::Definition;
+pub(crate) use engine::{Compiled, Variant};
+pub use module::{Constant, Module};
+pub use tensor_ir::inspect::{Format, Stage};
+pub use tensor_ir::options::Pass;

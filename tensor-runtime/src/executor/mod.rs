@@ -1,0 +1,287 @@
+//! The executor: the memory, threads and backend of a series of calls.
+
+mod binding;
+mod session;
+
+use core::cell::RefCell;
+use core::fmt;
+use std::sync::OnceLock;
+#[cfg(feature = "eager")]
+use std::sync::{Arc, Weak};
+use std::vec::Vec;
+
+use binding::Binding;
+use session::Resources;
+pub(crate) use session::Session;
+use tensor_abi::Plan;
+
+use crate::backend::Backend;
+#[cfg(feature = "eager")]
+use crate::compile::{Compiled, Format, Pass, Stage, Variant};
+use crate::element::sealed::Sealed;
+use crate::error::{Error, Result};
+use crate::function::Function;
+use crate::run::{Call, Code, Execute, Frame, Site, State};
+use crate::tensor::AnyTensor;
+use crate::tree::Leaves;
+
+/// How many functions an executor remembers the layout of.
+const MAX_SLOTS: usize = 256;
+
+/// What an executor remembers of one function.
+struct Slot {
+    words: Vec<i64>,
+    state: State,
+    binding: Binding,
+    /// `None` for emitted code. It is weak so that dropping the function frees the code.
+    #[cfg(feature = "eager")]
+    compiled: Option<Weak<Compiled>>,
+}
+
+/// Owns the workspace and chooses the backend and the threads for the calls made on it.
+///
+/// Once it has seen a function's largest shapes, a call allocates no tensor memory, and on one thread nothing at all.
+/// Give each thread its own executor; they can all share one model.
+///
+/// ```
+/// # use tensor_runtime::{Backend, Executor};
+/// let executor = Executor::new().backend(Backend::Eager).threads(1);
+/// ```
+#[derive(Default)]
+pub struct Executor {
+    backend: Option<Backend>,
+    #[cfg(feature = "eager")]
+    disabled: Vec<Pass>,
+    #[cfg(feature = "eager")]
+    check_finite: bool,
+    /// The id of each slot's function.
+    ids: Vec<usize>,
+    slots: Vec<Slot>,
+    last: usize,
+    evictions: usize,
+    /// Keeps the code of the last call alive.
+    #[cfg(feature = "eager")]
+    running: Option<Arc<Compiled>>,
+    pub(crate) resources: Resources,
+}
+
+impl Executor {
+    /// An executor with the default backend and every thread of the current rayon pool. It has no memory yet.
+    pub fn new() -> Executor {
+        Executor::default()
+    }
+
+    /// Chooses the backend.
+    ///
+    /// The default is the one that the variable `TENSOR_BACKEND` names; or else `aot` for a function whose kernels the
+    /// macro emitted, and for any other `jit` if that feature is on and `eager` if not.
+    #[must_use]
+    pub fn backend(mut self, backend: Backend) -> Executor {
+        self.backend = Some(backend);
+        self.forgetting()
+    }
+
+    /// Uses at most this many threads, the caller's included; 0 stands for all of the current rayon pool.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Executor {
+        self.resources.threads = threads;
+        self
+    }
+
+    /// Switches an optimisation off, to narrow down a wrong result. Functions are then compiled at run time.
+    #[cfg(feature = "eager")]
+    #[must_use]
+    pub fn without(mut self, pass: Pass) -> Executor {
+        self.disabled.push(pass);
+        self.forgetting()
+    }
+
+    /// Runs unfused, and refuses a call at the first NaN or infinity, naming the source line that made it.
+    #[cfg(feature = "eager")]
+    #[must_use]
+    pub fn check_finite(mut self, check: bool) -> Executor {
+        self.check_finite = check;
+        self.forgetting()
+    }
+
+    fn forgetting(mut self) -> Executor {
+        self.ids.clear();
+        self.slots.clear();
+        self
+    }
+
+    /// Makes this the executor of this thread's plain calls, and returns the one that was.
+    pub fn make_default(self) -> Executor {
+        with_default(|executor| core::mem::replace(executor, self))
+    }
+
+    /// Binds a model, so that whatever depends on its weights alone, such as packing them, is done once.
+    ///
+    /// The executor shares the model's memory and copies none of it, so the model may be borrowed or owned, and may be
+    /// used on other threads. The binding cannot go stale: writing to a shared leaf copies it, and the model then runs
+    /// as if it were not bound. Several models can be bound at once.
+    pub fn bind(&mut self, model: &impl Leaves) {
+        model.visit(&mut |leaf| self.bind_tensor(leaf));
+    }
+
+    /// Binds one leaf of a model, as [`Executor::bind`] does for all of them.
+    pub fn bind_tensor(&mut self, leaf: &AnyTensor) {
+        self.resources.bound.insert(leaf);
+    }
+
+    /// Lets go of every bound model and of all that was computed from them.
+    pub fn unbind(&mut self) {
+        self.resources.bound = Default::default();
+        self.slots.iter_mut().for_each(|slot| slot.binding = Binding::default());
+    }
+
+    /// Compiles a function for this executor now, so that its first call does not have to.
+    pub fn prepare(&mut self, function: &Function) -> Result<()> {
+        self.begin(function).map(drop)
+    }
+
+    /// The bytes of workspace that the last call needed, without the threads' scratch.
+    pub fn workspace_bytes(&self) -> usize {
+        self.slots.get(self.last).map_or(0, |slot| slot.state.needs.workspace)
+    }
+
+    /// A stage of a function as this executor's backend and switches make it.
+    #[cfg(feature = "eager")]
+    pub fn dump(&self, function: &Function, stage: Stage, format: Format) -> Result<std::string::String> {
+        let variant = Variant::new(self.backend.unwrap_or(Backend::Aot), &self.disabled, self.check_finite);
+        function.dump_variant(&variant, stage, format)
+    }
+
+    /// The backend that `function` runs on.
+    pub(crate) fn backend_for(&self, function: &Function) -> Result<Backend> {
+        static CHOSEN: OnceLock<Result<Option<Backend>>> = OnceLock::new();
+        let chosen = CHOSEN.get_or_init(|| {
+            let name = std::env::var_os("TENSOR_BACKEND").filter(|name| !name.is_empty());
+            let backend = name.map(|name| name.to_string_lossy().parse::<Backend>()).transpose();
+            backend.map_err(|error| Error::new(error.kind(), format_args!("TENSOR_BACKEND: {error}")))
+        });
+        if let Some(backend) = self.backend {
+            return Ok(backend);
+        }
+        #[cfg(feature = "eager")]
+        let emitted = function.is_emitted() && self.disabled.is_empty() && !self.check_finite;
+        #[cfg(not(feature = "eager"))]
+        let emitted = function.is_emitted();
+        Ok(match chosen.clone()? {
+            None | Some(Backend::Aot) if emitted => Backend::Aot,
+            None | Some(Backend::Aot) if cfg!(feature = "jit") => Backend::Jit,
+            None | Some(Backend::Aot) => Backend::Eager,
+            Some(backend) => backend,
+        })
+    }
+
+    #[cfg(feature = "eager")]
+    pub(crate) fn variant_for(&self, function: &Function) -> Result<Variant> {
+        Ok(Variant::new(self.backend_for(function)?, &self.disabled, self.check_finite))
+    }
+
+    /// Finds the function's slot, and holds on to its code.
+    #[inline]
+    fn find(&mut self, id: usize) -> Option<usize> {
+        let at = match self.ids.get(self.last) {
+            Some(&last) if last == id => return Some(self.last),
+            _ => self.ids.iter().position(|&other| other == id)?,
+        };
+        #[cfg(feature = "eager")]
+        {
+            self.running = match &self.slots[at].compiled {
+                Some(compiled) => Some(compiled.upgrade()?),
+                None => None,
+            };
+        }
+        Some(at)
+    }
+
+    #[cold]
+    fn add(&mut self, function: &Function) -> Result<usize> {
+        #[cfg(feature = "eager")]
+        let compiled = function.compiled(&self.variant_for(function)?)?;
+        #[cfg(feature = "eager")]
+        let plan: &Plan = match &compiled {
+            Some(compiled) => &compiled.program.plan,
+            None => function.emitted_code()?.plan,
+        };
+        #[cfg(not(feature = "eager"))]
+        let plan: &Plan = match self.backend_for(function)? {
+            Backend::Aot => function.emitted_code()?.plan,
+            backend => return Err(backend.disabled()),
+        };
+        let slot = Slot {
+            words: std::vec![0; Frame::words(plan)],
+            state: State::default(),
+            binding: Binding::default(),
+            #[cfg(feature = "eager")]
+            compiled: compiled.as_ref().map(Arc::downgrade),
+        };
+        #[cfg(feature = "eager")]
+        let vacant = {
+            self.running = compiled;
+            self.slots.iter().position(|slot| slot.compiled.as_ref().is_some_and(|code| code.strong_count() == 0))
+        };
+        #[cfg(not(feature = "eager"))]
+        let vacant = None;
+        let id = function.id();
+        let at = match self.ids.iter().position(|&other| other == id).or(vacant) {
+            Some(at) => at,
+            None if self.slots.len() < MAX_SLOTS => {
+                self.ids.push(id);
+                self.slots.push(slot);
+                return Ok(self.slots.len() - 1);
+            }
+            None => {
+                self.evictions += 1;
+                self.evictions % MAX_SLOTS
+            }
+        };
+        (self.ids[at], self.slots[at]) = (id, slot);
+        Ok(at)
+    }
+}
+
+impl Sealed for Executor {}
+
+impl Execute for Executor {
+    fn begin<'a>(&'a mut self, function: &'a Function) -> Result<Call<'a>> {
+        self.last = match self.find(function.id()) {
+            Some(at) => at,
+            None => self.add(function)?,
+        };
+        let emitted = || function.emitted_code().map(|emitted| (emitted.plan, emitted as &dyn Code));
+        #[cfg(feature = "eager")]
+        let (plan, code) = match &self.running {
+            Some(compiled) => (&compiled.program.plan, &*compiled.code),
+            None => emitted()?,
+        };
+        #[cfg(not(feature = "eager"))]
+        let (plan, code) = emitted()?;
+        let Slot { words, state, binding, .. } = &mut self.slots[self.last];
+        let session = Session { resources: &mut self.resources, binding, function: self.ids[self.last] };
+        Ok(Call::new(Frame::new(plan, words, state), code, Site::Executor(session)))
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Executor");
+        fields.field("backend", &self.backend).field("threads", &self.resources.threads).finish_non_exhaustive()
+    }
+}
+
+/// Lends this thread's default executor; or a new one, if that is in use further up the stack or already destroyed.
+#[inline]
+pub fn with_default<R>(call: impl FnOnce(&mut Executor) -> R) -> R {
+    std::thread_local! {
+        static DEFAULT: RefCell<Executor> = RefCell::default();
+    }
+    let mut call = Some(call);
+    let mut run = |executor: &mut Executor| call.take().expect("it runs once")(executor);
+    match DEFAULT.try_with(|default| default.try_borrow_mut().map(|mut executor| run(&mut executor)).ok()) {
+        Ok(Some(result)) => result,
+        _ => run(&mut Executor::new()),
+    }
+}

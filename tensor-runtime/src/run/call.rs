@@ -1,0 +1,148 @@
+//! One call of a function: the safe way into a plan.
+#![allow(missing_docs, reason = "only the macro's output names these")]
+
+use core::mem::MaybeUninit;
+
+use tensor_abi::{Access, DType};
+
+use super::{Code, Frame, Job};
+use crate::element::Element;
+use crate::error::{Result, error};
+use crate::tensor::operand::Place;
+use crate::tensor::shape::Shape;
+use crate::tensor::{AnyTensor, AsTensor, AsTensorMut};
+use crate::tree::Leaves;
+
+/// Whose memory and threads a call uses.
+pub(crate) enum Site<'a> {
+    /// Aligned memory, and the calling thread.
+    Fixed(&'a mut [MaybeUninit<u8>]),
+    #[cfg(feature = "std")]
+    Executor(crate::executor::Session<'a>),
+}
+
+/// Takes the inputs in the plan's order and the given sizes in theirs, then the outputs, and then runs.
+///
+/// Every operand stays borrowed for `'a`, so none can move, and those that are written overlap no other.
+pub struct Call<'a> {
+    pub(crate) frame: Frame<'a>,
+    code: &'a dyn Code,
+    site: Site<'a>,
+}
+
+impl<'a> Call<'a> {
+    /// `code` is that of the frame's plan.
+    #[inline]
+    pub(crate) fn new(frame: Frame<'a>, code: &'a dyn Code, site: Site<'a>) -> Call<'a> {
+        Call { frame, code, site }
+    }
+
+    #[inline]
+    pub fn read<E: Element, S>(&mut self, tensor: &'a (impl AsTensor<E, S> + ?Sized)) -> Result<()> {
+        match tensor.owner() {
+            Some(owner) => self.read_any(owner),
+            None => self.frame.input(Access::Read, E::DTYPE, tensor.contents().as_ptr().cast(), tensor.extents()),
+        }
+    }
+
+    #[inline]
+    pub fn update<E: Element, S>(&mut self, tensor: &'a mut (impl AsTensorMut<E, S> + ?Sized)) -> Result<()> {
+        let shape = Shape::collect(tensor.extents())?;
+        match tensor.place() {
+            Place::Owned(owner) => self.update_any(owner),
+            Place::Borrowed(elements) => {
+                self.frame.input(Access::Update, E::DTYPE, elements.as_mut_ptr().cast(), shape.iter().copied())
+            }
+        }
+    }
+
+    #[inline]
+    pub fn output<E: Element, S>(&mut self, tensor: &'a mut (impl AsTensorMut<E, S> + ?Sized)) -> Result<()> {
+        let shape = Shape::collect(tensor.extents())?;
+        match tensor.place() {
+            Place::Owned(owner) => self.output_any(owner.dtype(), owner),
+            Place::Borrowed(elements) => self.output_borrowed(E::DTYPE, elements.as_mut_ptr().cast(), &shape),
+        }
+    }
+
+    #[inline]
+    pub fn given(&mut self, size: usize) -> Result<()> {
+        self.frame.give(size)
+    }
+
+    #[inline]
+    pub fn read_tree(&mut self, tree: &'a impl Leaves) -> Result<()> {
+        let mut outcome = Ok(());
+        tree.visit(&mut |leaf| unless_failed(&mut outcome, || self.read_any(leaf)));
+        outcome
+    }
+
+    #[inline]
+    pub fn update_tree(&mut self, tree: &'a mut impl Leaves) -> Result<()> {
+        let mut outcome = Ok(());
+        tree.visit_mut(&mut |leaf| unless_failed(&mut outcome, || self.update_any(leaf)));
+        outcome
+    }
+
+    #[inline]
+    pub fn output_tree(&mut self, tree: &'a mut impl Leaves) -> Result<()> {
+        let mut outcome = Ok(());
+        tree.visit_mut(&mut |leaf| unless_failed(&mut outcome, || self.output_any(leaf.dtype(), leaf)));
+        outcome
+    }
+
+    pub(crate) fn read_any(&mut self, tensor: &'a AnyTensor) -> Result<()> {
+        self.frame.input(Access::Read, tensor.dtype(), tensor.pointer(), tensor.shape().iter().copied())
+    }
+
+    pub(crate) fn update_any(&mut self, tensor: &'a mut AnyTensor) -> Result<()> {
+        let address = tensor.pointer_mut()?;
+        self.frame.input(Access::Update, tensor.dtype(), address, tensor.shape().iter().copied())
+    }
+
+    pub(crate) fn output_any(&mut self, dtype: DType, tensor: &'a mut AnyTensor) -> Result<()> {
+        self.frame.lay_out()?;
+        let leaf = self.frame.next(Access::Output, dtype)?;
+        tensor.fit(dtype, Shape::collect(self.frame.shape(leaf))?)?;
+        self.frame.take(tensor.pointer_mut()?);
+        Ok(())
+    }
+
+    fn output_borrowed(&mut self, dtype: DType, address: *mut u8, shape: &[usize]) -> Result<()> {
+        self.frame.lay_out()?;
+        let leaf = self.frame.next(Access::Output, dtype)?;
+        if !self.frame.shape(leaf).eq(shape.iter().copied()) {
+            return Err(self.frame.misshapen(leaf, shape));
+        }
+        self.frame.take(address);
+        Ok(())
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        self.frame.finish()?;
+        match self.site {
+            Site::Fixed(memory) => {
+                let (name, needed) = (&self.frame.plan.name, self.frame.state.needs.bytes(1));
+                let Some(missing) = needed.checked_sub(memory.len()).filter(|&missing| missing > 0) else {
+                    let job =
+                        Job { frame: &self.frame, code: self.code, memory: memory.as_mut_ptr().cast(), threads: 1 };
+                    // SAFETY: the frame is laid out, its operands are borrowed, and the memory is enough.
+                    return unsafe { job.run(0, &mut ()) };
+                };
+                Err(error!(Memory, "`{name}` needs a workspace that is {missing} bytes larger"))
+            }
+            // SAFETY: the frame is laid out, and its operands are borrowed.
+            #[cfg(feature = "std")]
+            Site::Executor(session) => unsafe { session.run(&mut self.frame, self.code) },
+        }
+    }
+}
+
+#[inline]
+fn unless_failed(outcome: &mut Result<()>, step: impl FnOnce() -> Result<()>) {
+    if outcome.is_ok()
+        && let Err(error) = step()
+    {
+        *outcome = Err(error);
+    }
+}

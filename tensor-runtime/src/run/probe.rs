@@ -1,0 +1,58 @@
+//! Looking at a tensor between two launches.
+
+use core::slice;
+
+use tensor_abi::{DType, Inspect, Probe, Resolve};
+
+use super::steps::Operands;
+use crate::element::{Element, with_element};
+use crate::error::{Result, error};
+
+/// # Safety
+///
+/// The step belongs to the plan that `operands` resolves, and its turn has come.
+pub(super) unsafe fn inspect(step: &Inspect, operands: &mut Operands<'_>) -> Result<()> {
+    let count = step.shape.iter().fold(1usize, |count, extent| count.wrapping_mul(operands.integer(extent) as usize));
+    let (data, label) = (operands.pointer(&step.data), &step.label);
+    // SAFETY: the plan says that `count` elements of `step.dtype` lie at `data`.
+    unsafe {
+        match step.probe {
+            Probe::Indices { bound, ignore } => {
+                let bound = operands.integer(&bound) as i64;
+                let outside = match step.dtype {
+                    DType::I64 => first_outside(elements::<i64>(data, count), bound, ignore),
+                    DType::I32 => first_outside(elements::<i32>(data, count), bound, ignore),
+                    _ => first_outside(elements::<u8>(data, count), bound, ignore),
+                };
+                outside
+                    .map_or(Ok(()), |index| Err(error!(Index, "the index {index} is outside 0..{bound}, in {label}")))
+            }
+            // Only an executor can ask for the checking mode, and without `std` there is nowhere to print.
+            _ if !cfg!(feature = "std") => Ok(()),
+            Probe::Finite => with_element!(step.dtype, E => {
+                let mut values = elements::<E>(data, count).iter().map(|value| value.to_f64()).enumerate();
+                let found = values.find(|(_, value)| !value.is_finite());
+                found.map_or(Ok(()), |(at, value)| Err(error!(NotFinite, "{value} first appears in {label}, at element {at}")))
+            }),
+            Probe::Print => {
+                #[cfg(feature = "std")]
+                with_element!(step.dtype, E => {
+                    let shape = step.shape.iter().map(|extent| operands.integer(extent) as usize);
+                    let shape = crate::tensor::shape::Shape::collect(shape)?;
+                    std::eprintln!("{label}: {:?}", crate::View::new(elements::<E>(data, count), &*shape)?);
+                });
+                Ok(())
+            }
+        }
+    }
+}
+
+/// An empty tensor's address may point anywhere.
+unsafe fn elements<'a, E>(data: *const u8, count: usize) -> &'a [E] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(data.cast(), count) } }
+}
+
+fn first_outside<E: Copy + Into<i64>>(indices: &[E], bound: i64, ignore: Option<i64>) -> Option<i64> {
+    indices.iter().map(|&index| index.into()).find(|&index| !(0..bound).contains(&index) && Some(index) != ignore)
+}

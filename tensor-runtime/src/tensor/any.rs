@@ -1,0 +1,289 @@
+//! A tensor whose element type is known only at run time. It owns the memory; [`Tensor`] adds the type.
+
+use core::ptr::NonNull;
+use core::slice;
+#[cfg(feature = "std")]
+use std::vec::Vec;
+
+use tensor_abi::DType;
+
+use super::Tensor;
+use super::shape::Shape;
+#[cfg(feature = "std")]
+use super::{buffer::Buffer, pool::Shared};
+use crate::element::{Element, with_element};
+use crate::error::{Result, error};
+
+enum Storage {
+    /// One `i64`, which lets an `Rng` exist without an allocator.
+    Word(i64),
+    Static(NonNull<u8>),
+    StaticMut(NonNull<u8>),
+    #[cfg(feature = "std")]
+    Heap(Shared),
+}
+
+// SAFETY: the pointers stand for `&'static [E]` and `&'static mut [E]`, and every element type is `Send` and `Sync`.
+unsafe impl Send for Storage {}
+// SAFETY: as above.
+unsafe impl Sync for Storage {}
+
+/// A tensor of any element type, as files and functions compiled at run time deal in.
+///
+/// It converts from a [`Tensor`] with `into`, and back with `try_into`, without a copy.
+pub struct AnyTensor {
+    /// Holds `count` valid, aligned elements of `dtype`.
+    storage: Storage,
+    shape: Shape,
+    count: usize,
+    dtype: DType,
+}
+
+impl AnyTensor {
+    pub(crate) const fn empty(dtype: DType) -> AnyTensor {
+        let storage = Storage::StaticMut(NonNull::<i64>::dangling().cast());
+        AnyTensor { storage, shape: Shape::EMPTY, count: 0, dtype }
+    }
+
+    pub(crate) const fn word(value: i64) -> AnyTensor {
+        AnyTensor { storage: Storage::Word(value), shape: Shape::SCALAR, count: 1, dtype: DType::I64 }
+    }
+
+    fn over(storage: Storage, dtype: DType, count: usize, shape: &[usize]) -> Result<AnyTensor> {
+        Ok(AnyTensor { storage, shape: Shape::holding(shape, count)?, count, dtype })
+    }
+
+    pub(super) fn from_static<E: Element>(elements: &'static [E], shape: &[usize]) -> Result<AnyTensor> {
+        AnyTensor::over(Storage::Static(NonNull::from(elements).cast()), E::DTYPE, elements.len(), shape)
+    }
+
+    pub(super) fn from_static_mut<E: Element>(elements: &'static mut [E], shape: &[usize]) -> Result<AnyTensor> {
+        let count = elements.len();
+        AnyTensor::over(Storage::StaticMut(NonNull::from(elements).cast()), E::DTYPE, count, shape)
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extent of each axis, outermost first.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The same tensor with its element type, which must be `E`.
+    pub fn typed<E: Element>(&self) -> Result<&Tensor<E>> {
+        self.expect::<E>()?;
+        // SAFETY: `Tensor` is a transparent wrapper.
+        Ok(unsafe { &*core::ptr::from_ref(self).cast() })
+    }
+
+    /// The same tensor with its element type, which must be `E`.
+    pub fn typed_mut<E: Element>(&mut self) -> Result<&mut Tensor<E>> {
+        self.expect::<E>()?;
+        // SAFETY: `Tensor` is a transparent wrapper.
+        Ok(unsafe { &mut *core::ptr::from_mut(self).cast() })
+    }
+
+    #[inline]
+    pub(crate) fn expect<E: Element>(&self) -> Result<()> {
+        if self.dtype == E::DTYPE {
+            Ok(())
+        } else {
+            Err(error!(Type, "the tensor is {}, not {}", self.dtype, E::DTYPE))
+        }
+    }
+
+    /// The elements in row-major order, each in this machine's byte order.
+    pub fn as_bytes(&self) -> &[u8] {
+        // SAFETY: the storage holds this many initialised bytes.
+        unsafe { slice::from_raw_parts(self.pointer(), self.count * self.dtype.size()) }
+    }
+
+    #[track_caller]
+    pub(crate) fn offset(&self, index: &[usize]) -> usize {
+        self.shape.offset(index)
+    }
+
+    #[inline]
+    pub(crate) fn pointer(&self) -> *const u8 {
+        match &self.storage {
+            Storage::Word(word) => core::ptr::from_ref(word).cast(),
+            Storage::Static(start) | Storage::StaticMut(start) => start.as_ptr(),
+            #[cfg(feature = "std")]
+            Storage::Heap(shared) => shared.start(),
+        }
+    }
+
+    /// The elements for writing, after copying them if they are shared or read-only.
+    #[inline]
+    pub(crate) fn pointer_mut(&mut self) -> Result<*mut u8> {
+        #[cfg(feature = "std")]
+        if self.writable_bytes().is_none() {
+            self.storage = self.copy_storage()?;
+        }
+        match &mut self.storage {
+            Storage::Word(word) => Ok(core::ptr::from_mut(word).cast()),
+            Storage::StaticMut(start) => Ok(start.as_ptr()),
+            Storage::Static(_) => Err(error!(Memory, "the tensor is read-only")),
+            #[cfg(feature = "std")]
+            Storage::Heap(shared) => Ok(shared.start()),
+        }
+    }
+
+    /// How many bytes may be written in place.
+    #[inline]
+    fn writable_bytes(&mut self) -> Option<usize> {
+        match &mut self.storage {
+            Storage::Static(_) => None,
+            Storage::Word(_) | Storage::StaticMut(_) => Some(self.count * self.dtype.size()),
+            #[cfg(feature = "std")]
+            Storage::Heap(shared) => shared.unique().map(Buffer::capacity),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn elements<E: Element>(&self) -> &[E] {
+        assert_eq!(self.dtype, E::DTYPE);
+        // SAFETY: the storage holds this many elements of this type.
+        unsafe { slice::from_raw_parts(self.pointer().cast(), self.count) }
+    }
+
+    #[inline]
+    pub(crate) fn elements_mut<E: Element>(&mut self) -> Result<&mut [E]> {
+        self.expect::<E>()?;
+        // SAFETY: as above, and nobody else has it.
+        Ok(unsafe { slice::from_raw_parts_mut(self.pointer_mut()?.cast(), self.count) })
+    }
+
+    /// Takes the given type and shape, in its own memory if that is large enough. The elements are valid but arbitrary.
+    #[inline]
+    pub(crate) fn fit(&mut self, dtype: DType, shape: Shape) -> Result<()> {
+        let count = shape.count()?;
+        let bytes = count * dtype.size();
+        // Bytes past the present elements may be no `bool`, and a vector's are aligned only for its own type.
+        let fits = dtype == self.dtype && (dtype != DType::Bool || count <= self.count);
+        if !fits || self.writable_bytes().is_none_or(|capacity| capacity < bytes) {
+            #[cfg(not(feature = "std"))]
+            return Err(error!(Memory, "the tensor cannot grow without an allocator"));
+            #[cfg(feature = "std")]
+            self.renew(dtype, bytes)?;
+        }
+        (self.dtype, self.shape, self.count) = (dtype, shape, count);
+        Ok(())
+    }
+
+    pub(crate) fn set_shape(&mut self, shape: &[usize]) -> Result<()> {
+        self.shape = Shape::holding(shape, self.count)?;
+        Ok(())
+    }
+}
+
+#[cfg(feature = "std")]
+impl AnyTensor {
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<AnyTensor> {
+        let count = Shape::new(shape)?.count()?;
+        AnyTensor::over(Storage::Heap(Shared::new(Buffer::zeroed(count * dtype.size())?)), dtype, count, shape)
+    }
+
+    /// Each element as the nearest value of another type. It shares this tensor's memory if the type is its own.
+    pub fn to_dtype(&self, dtype: DType) -> Result<AnyTensor> {
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        let mut result = AnyTensor::zeros(dtype, &self.shape)?;
+        with_element!(self.dtype, E => {
+            let elements = self.elements::<E>();
+            result.fill_with(&mut |at| elements[at].to_f64())?
+        });
+        Ok(result)
+    }
+
+    /// Sets each element, in order, to the nearest value to what `value` gives for its position.
+    pub(crate) fn fill_with(&mut self, value: &mut dyn FnMut(usize) -> f64) -> Result<()> {
+        with_element!(self.dtype, E => {
+            self.elements_mut::<E>()?.iter_mut().enumerate().for_each(|(at, place)| *place = E::from_f64(value(at)))
+        });
+        Ok(())
+    }
+
+    pub(super) fn from_vec<E: Element>(elements: Vec<E>, shape: &[usize]) -> Result<AnyTensor> {
+        let count = elements.len();
+        AnyTensor::over(Storage::Heap(Shared::new(Buffer::from_vec(elements))), E::DTYPE, count, shape)
+    }
+
+    pub(super) fn into_vec<E: Element>(mut self) -> Vec<E> {
+        if let Storage::Heap(shared) = &mut self.storage
+            && self.dtype == E::DTYPE
+            && shared.unique().is_some_and(Buffer::is_vec::<E>)
+        {
+            let Storage::Heap(shared) = self.storage else { unreachable!("matched above") };
+            let buffer = shared.into_buffer().expect("nobody else has it");
+            // SAFETY: checked above, and the storage holds `count` elements of `E`.
+            return unsafe { buffer.into_vec(self.count) };
+        }
+        self.elements().to_vec()
+    }
+
+    /// Whether the elements stay where and what they are for as long as this value is kept and not written.
+    pub(crate) fn is_pinned(&self) -> bool {
+        matches!(self.storage, Storage::Static(_) | Storage::Heap(_))
+    }
+
+    fn renew(&mut self, dtype: DType, bytes: usize) -> Result<()> {
+        let shared = Shared::temporary(bytes)?;
+        if dtype == DType::Bool {
+            // SAFETY: the new buffer has this many bytes, and nobody else has it.
+            unsafe { shared.start().write_bytes(0, bytes) };
+        }
+        self.storage = Storage::Heap(shared);
+        Ok(())
+    }
+
+    #[cold]
+    fn copy_storage(&self) -> Result<Storage> {
+        let bytes = self.as_bytes();
+        let shared = Shared::temporary(bytes.len())?;
+        // SAFETY: the new buffer has this many bytes, and nobody else has it.
+        unsafe { shared.start().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(Storage::Heap(shared))
+    }
+}
+
+/// Shares the elements until one of the two is written.
+#[cfg(feature = "std")]
+impl Clone for AnyTensor {
+    fn clone(&self) -> AnyTensor {
+        let storage = match &self.storage {
+            Storage::Word(word) => Storage::Word(*word),
+            Storage::Static(start) => Storage::Static(*start),
+            Storage::StaticMut(_) => self.copy_storage().unwrap_or_else(|error| panic!("{error}")),
+            Storage::Heap(shared) => Storage::Heap(shared.clone()),
+        };
+        AnyTensor { storage, shape: self.shape.clone(), count: self.count, dtype: self.dtype }
+    }
+}
+
+/// Equal types, shapes and elements.
+impl PartialEq for AnyTensor {
+    fn eq(&self, other: &AnyTensor) -> bool {
+        self.dtype == other.dtype
+            && self.shape() == other.shape()
+            && with_element!(self.dtype, E => self.elements::<E>() == other.elements::<E>())
+    }
+}

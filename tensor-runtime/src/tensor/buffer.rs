@@ -1,0 +1,81 @@
+//! Heap memory that is always initialised, and whose allocation may fail.
+
+use core::alloc::Layout;
+use core::mem::ManuallyDrop;
+use core::ptr::NonNull;
+use std::alloc;
+use std::vec::Vec;
+
+use tensor_abi::ALIGNMENT;
+
+use crate::element::Element;
+use crate::error::{Result, error};
+
+pub(crate) struct Buffer {
+    start: NonNull<u8>,
+    /// The initialised bytes at `start`.
+    capacity: usize,
+    allocation: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: a buffer owns its bytes as a `Vec<u8>` does, and only hands out a raw pointer to them.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// Aligned by hand: at a low alignment the system hands out zeroed pages without touching them.
+    pub(crate) fn zeroed(capacity: usize) -> Result<Buffer> {
+        let failure = || error!(Memory, "cannot allocate {capacity} bytes");
+        let layout = Layout::from_size_align(capacity.saturating_add(ALIGNMENT), 1).map_err(|_| failure())?;
+        // SAFETY: the layout is not empty.
+        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failure)?;
+        // SAFETY: the padding is less than the `ALIGNMENT` bytes that were added.
+        let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % ALIGNMENT) };
+        Ok(Buffer { start, capacity, allocation, layout })
+    }
+
+    pub(crate) fn from_vec<E: Element>(elements: Vec<E>) -> Buffer {
+        let mut elements = ManuallyDrop::new(elements);
+        let layout = Layout::array::<E>(elements.capacity()).expect("a vector has this layout");
+        let capacity = size_of_val(elements.as_slice());
+        let start = NonNull::new(elements.as_mut_ptr().cast()).expect("a vector's pointer is not null");
+        Buffer { start, capacity, allocation: start, layout }
+    }
+
+    /// Whether the allocation is one that a `Vec<E>` could have made.
+    pub(crate) fn is_vec<E: Element>(&self) -> bool {
+        self.start == self.allocation
+            && self.layout.align() == align_of::<E>()
+            && self.layout.size().is_multiple_of(size_of::<E>())
+    }
+
+    /// # Safety
+    ///
+    /// [`Self::is_vec`] holds, and the buffer starts with `count` valid elements.
+    pub(crate) unsafe fn into_vec<E: Element>(self, count: usize) -> Vec<E> {
+        let buffer = ManuallyDrop::new(self);
+        // SAFETY: the caller's promise; the allocation now belongs to the vector alone.
+        unsafe { Vec::from_raw_parts(buffer.start.as_ptr().cast(), count, buffer.layout.size() / size_of::<E>()) }
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.layout.size() > 0 {
+            // SAFETY: the global allocator gave this pointer for this layout.
+            unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+        }
+    }
+}

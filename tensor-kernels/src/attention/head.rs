@@ -9,7 +9,7 @@ use tensor_abi::{Attention, DType, Matrix};
 
 use crate::product::axis::{Offsets, Runs, multiples, pieces};
 use crate::product::pack::{Layout, Pack};
-use crate::product::tile::{Block, Panels};
+use crate::product::tile::{Block, Panels, Upcoming};
 use crate::scratch::{SMALL_TARGET, max, min, padded};
 use crate::simd::{Isa, LANES};
 
@@ -208,6 +208,7 @@ impl<'a> Head<'a> {
                     out: scores.wrapping_add(new_keys.start * QUERY_BLOCK + queries.start),
                     out_stride: QUERY_BLOCK as isize,
                     accumulate: part.start > 0,
+                    upcoming: Upcoming::NOTHING,
                 };
                 if !new_keys.is_empty() {
                     block.multiply(self.isa);
@@ -245,7 +246,17 @@ impl<'a> Head<'a> {
     ) {
         let right = Panels::row_major(self.isa, values.row(0), values.stride);
         let (columns, out_stride) = (out.width, out.stride);
-        Block { left: weights, rows, steps, right, columns, out: out.row(0), out_stride, accumulate: add }
-            .multiply(self.isa);
+        Block {
+            left: weights,
+            rows,
+            steps,
+            right,
+            columns,
+            out: out.row(0),
+            out_stride,
+            accumulate: add,
+            upcoming: Upcoming::NOTHING,
+        }
+        .multiply(self.isa);
     }
 }

@@ -8,7 +8,7 @@ use super::axis::{Offsets, Runs, multiples, pieces, share};
 use super::job::{Job, Operand};
 use super::pack::{Layout, Pack};
 use super::schedule::{GROUP_ROWS, MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Schedule, Supply};
-use super::tile::{Block, Panels, TILE_ROWS, panel_width};
+use super::tile::{Block, Panels, TILE_ROWS, Upcoming, panel_width};
 use crate::scratch::{Shared, padded};
 use crate::simd::{Isa, LANES};
 use crate::team::Team;
@@ -125,6 +125,7 @@ impl Blocked<'_> {
                     out: if reuses_tile { out } else { out.add(start * stride) },
                     out_stride: stride as isize,
                     accumulate: sum.start > whole_sum.start,
+                    upcoming: self.upcoming(share, &sum, start..end),
                 };
                 if schedule.packs_rows {
                     self.multiply_packed(&block, operand, strip)
@@ -159,6 +160,18 @@ impl Blocked<'_> {
             Supply::Whole => self.whole.add(whole_offset(isa, operand, sum, share.columns.start)),
         };
         Panels { data, stride: panel_width(isa) as isize, panel_stride: (panel_width(isa) * sum.len()) as isize }
+    }
+
+    /// For these of the task's rows, their part of the block after `sum` of an operand that is packed whole.
+    fn upcoming(&self, share: &Share, sum: &Range<usize>, rows: Range<usize>) -> Upcoming {
+        let (job, operand) = (self.job, self.job.operands(self.schedule.swapped).1);
+        if self.schedule.supply != Supply::Whole || sum.end == job.k {
+            return Upcoming::NOTHING;
+        }
+        let next = sum.end..job.k.min(sum.end + sum.len());
+        let data = self.whole.wrapping_add(whole_offset(job.isa, operand, &next, share.columns.start));
+        let per_row = next.len() * share.columns.len() / share.rows.len();
+        Upcoming::floats(data.wrapping_add(rows.start * per_row), rows.len() * per_row)
     }
 
     /// Multiplies after copying the rows to `strip`, along whichever axis is contiguous. `block.left` is of any type.

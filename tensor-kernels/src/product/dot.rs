@@ -1,7 +1,8 @@
 //! Products with very few rows or columns, as dot products that read the large operand once, in place.
 
-use tensor_abi::DType;
+use tensor_abi::{Axis, DType, Product, Task};
 
+use super::Epilogue;
 use super::axis::{Offsets, pieces, share};
 use super::element::{Element, for_element};
 use super::job::{Job, Operand};
@@ -17,6 +18,9 @@ const MAX_VECTORS: usize = 6;
 const STREAMS: usize = 4;
 /// The elements that are summed before they join the total.
 const SUM_BLOCK: usize = 4096;
+/// Up to this depth neighbouring rows are read together, so that their sums can be stored together.
+const SHORT: usize = 256;
+const TINY_ELEMENTS: usize = 16 << 10;
 const PREFETCH_BYTES: usize = 1024;
 const TASKS_PER_THREAD: usize = 4;
 
@@ -45,7 +49,29 @@ impl Dots {
     /// `isa` is available, and every element described is valid.
     #[inline]
     pub unsafe fn run(&self, isa: Isa) {
-        for_element!(isa, self.dtype, dots(job: &Dots))(self);
+        if self.depth <= SHORT && self.matrix.count >= STREAMS && self.out_strides[1] == 1 {
+            for_element!(isa, self.dtype, short_dots(job: &Dots))(self);
+        } else {
+            for_element!(isa, self.dtype, dots(job: &Dots))(self);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn short_dots<S: Simd, E: Element>(job: &Dots) {
+    let Dots { vectors, matrix, depth, mut out, .. } = *job;
+    let (mut vector, stride) = (vectors.data, matrix.stride);
+    for _ in 0..vectors.count {
+        let mut next = 0;
+        while next < matrix.count {
+            // The last group may overlap the one before.
+            let first = next.min(matrix.count - STREAMS);
+            let row = matrix.data.cast::<E>().wrapping_offset(first as isize * stride);
+            let rows = [0, 1, 2, 3].map(|i| row.wrapping_offset(i * stride));
+            *out.add(first).cast() = S::reduce_sums(block::<S, E, false>(vector, rows, 0, depth));
+            next += STREAMS;
+        }
+        (vector, out) = (vector.wrapping_offset(vectors.stride), out.wrapping_add(job.out_strides[0]));
     }
 }
 
@@ -62,24 +88,24 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
         }
         for number in 0..vectors.count {
             let vector = vectors.data.wrapping_offset(number as isize * vectors.stride);
-            let mut totals = block::<S, E>(vector, rows, 0, depth.min(SUM_BLOCK));
+            let mut totals = block::<S, E, true>(vector, rows, 0, depth.min(SUM_BLOCK));
             let mut start = SUM_BLOCK;
             while start < depth {
-                let sums = block::<S, E>(vector, rows, start, depth.min(start + SUM_BLOCK));
+                let sums = block::<S, E, true>(vector, rows, start, depth.min(start + SUM_BLOCK));
                 for i in 0..STREAMS {
                     totals[i] = S::add(totals[i], sums[i]);
                 }
                 start += SUM_BLOCK;
             }
-            for i in 0..STREAMS {
-                *out.add(number * out_strides[0] + numbers[i] * out_strides[1]) = S::reduce_sum(totals[i]);
+            for (row, sum) in numbers.into_iter().zip(S::reduce_sums(totals)) {
+                *out.add(number * out_strides[0] + row * out_strides[1]) = sum;
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn block<S: Simd, E: Element>(
+unsafe fn block<S: Simd, E: Element, const PREFETCH: bool>(
     vector: *const f32,
     rows: [*const E; STREAMS],
     mut k: usize,
@@ -89,7 +115,9 @@ unsafe fn block<S: Simd, E: Element>(
     while k + LANES <= end {
         let x = S::load(vector.add(k));
         for i in 0..STREAMS {
-            S::prefetch(rows[i].add(k).cast::<u8>().wrapping_add(PREFETCH_BYTES));
+            if PREFETCH {
+                S::prefetch(rows[i].add(k).cast::<u8>().wrapping_add(PREFETCH_BYTES));
+            }
             sums[i] = S::fma(x, E::load::<S>(rows[i].add(k)), sums[i]);
         }
         k += LANES;
@@ -101,6 +129,33 @@ unsafe fn block<S: Simd, E: Element>(
         }
     }
     sums
+}
+
+/// Whether this is one small layer on one input, where even deciding how to do it would show.
+#[inline(always)]
+pub(super) fn is_tiny(product: &Product<isize, *mut u8>) -> bool {
+    let Product { batches, m, k, n, ref left, ref right, .. } = *product;
+    let contiguous = |axis: &Axis<isize>| axis.extents[2] == k && axis.strides[2] == 1;
+    let small = (LANES / 2..=SHORT).contains(&(k as usize)) && (k * n) as usize <= TINY_ELEMENTS;
+    let rows = contiguous(&left.columns) && contiguous(&right.rows) && right.columns.extents[2] == n;
+    batches == 1 && m == 1 && small && rows && left.dtype == DType::F32
+}
+
+#[inline(always)]
+pub(super) unsafe fn run_tiny(
+    product: &Product<isize, *mut u8>,
+    isa: Isa,
+    tile: *mut f32,
+    epilogue: Option<&Epilogue>,
+) {
+    let (right, columns) = (&product.right, product.n as usize);
+    let vectors = Rows { data: product.left.data.cast(), count: 1, stride: 0 };
+    let matrix = Rows { data: right.data, count: columns, stride: right.columns.strides[2] };
+    let out = product.output.map_or(tile, <*mut u8>::cast);
+    Dots { vectors, matrix, dtype: right.dtype, depth: product.k as usize, out, out_strides: [0, 1] }.run(isa);
+    if let (None, Some(epilogue)) = (product.output, epilogue) {
+        epilogue(&Task { scratch: tile.cast(), index: 0, rows: 1, column: 0, columns, stride: padded(columns) });
+    }
 }
 
 /// A product as a few vectors against the rows of a matrix.

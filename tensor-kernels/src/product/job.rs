@@ -98,6 +98,23 @@ impl<'a> Job<'a> {
         Some(self.output?.wrapping_add((slice * self.left.length + row) * self.right.length + column))
     }
 
+    /// Copies a finished tile to the output, or hands it to the epilogue.
+    pub unsafe fn deliver(
+        &self,
+        batch: usize,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        tile: *mut f32,
+        stride: usize,
+    ) {
+        let Some(output) = self.output_at(batch, rows.start, columns.start) else {
+            return self.finish(batch, rows, columns, tile, stride);
+        };
+        for row in 0..rows.len() {
+            output.add(row * self.right.length).copy_from_nonoverlapping(tile.add(row * stride), columns.len());
+        }
+    }
+
     /// Hands a finished tile to the epilogue.
     #[inline]
     pub fn finish(&self, batch: usize, rows: Range<usize>, columns: Range<usize>, tile: *mut f32, stride: usize) {

@@ -16,11 +16,13 @@ mod split;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
+mod winograd;
 
 use tensor_abi::{Product, Task};
 
 use self::job::Job;
 use self::schedule::{Room, Schedule};
+use self::winograd::Winograd;
 use crate::Scratch;
 use crate::scratch::{SMALL_TARGET, max, min, padded};
 use crate::simd::Isa;
@@ -62,6 +64,9 @@ pub unsafe fn product(
     if SMALL_TARGET {
         return plain::product(product, team.scratch().cast(), epilogue);
     }
+    if dot::is_tiny(product) {
+        return dot::run_tiny(product, isa, team.scratch().cast(), epilogue);
+    }
     launch(product, isa, team, shared.cast(), prepared.map(<*const u8>::cast), epilogue)
 }
 
@@ -74,8 +79,11 @@ unsafe fn launch(
     epilogue: Option<&Epilogue>,
 ) {
     let job = Job::new(product, isa, epilogue);
-    if prepared.is_some() {
-        return blocked::run(&job, team, shared, prepared);
+    if let Some(prepared) = prepared {
+        return match Winograd::new(&job) {
+            Some(winograd) => winograd.run(team, prepared),
+            None => blocked::run(&job, team, shared, Some(prepared)),
+        };
     }
     match split::parts(job.results(), job.k) {
         1 => run(&job, team, shared),
@@ -100,8 +108,15 @@ pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa) -> usize {
         return 0;
     }
     let job = Job::new(product, isa, None);
-    let pays = job.results() > 0 && split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(&job);
-    if pays { blocked::whole_floats(isa, &job.right, job.k) * size_of::<f32>() } else { 0 }
+    let floats = match Winograd::new(&job) {
+        _ if job.results() == 0 => 0,
+        Some(winograd) => winograd.prepared_floats(),
+        None if split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(&job) => {
+            blocked::whole_floats(isa, &job.right, job.k)
+        }
+        None => 0,
+    };
+    floats * size_of::<f32>()
 }
 
 /// Rearranges a right operand that will be used many times.
@@ -111,8 +126,12 @@ pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa) -> usize {
 /// As for [`product`], though only the right operand is read. [`prepared_bytes`] is not 0, and `into` is aligned like
 /// scratch and has room for that many.
 pub unsafe fn prepare(product: &Product<isize, *mut u8>, isa: Isa, team: &Team, into: *mut u8) {
-    if !SMALL_TARGET {
-        let job = Job::new(product, isa, None);
-        blocked::pack_whole(isa, &job.right, job.k, Schedule::whole_depth(&job), team, into.cast());
+    if SMALL_TARGET {
+        return;
+    }
+    let job = Job::new(product, isa, None);
+    match Winograd::new(&job) {
+        Some(winograd) => winograd.prepare(team, into.cast()),
+        None => blocked::pack_whole(isa, &job.right, job.k, Schedule::whole_depth(&job), team, into.cast()),
     }
 }

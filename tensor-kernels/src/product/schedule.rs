@@ -84,7 +84,7 @@ pub(super) struct Schedule {
 }
 
 /// Estimated cycles to multiply and add one pair.
-fn product_cost(isa: Isa) -> f32 {
+pub(super) fn product_cost(isa: Isa) -> f32 {
     if isa == Isa::Avx512 { 1.0 / 32.0 } else { 1.0 / 16.0 }
 }
 

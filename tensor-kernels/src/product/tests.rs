@@ -86,9 +86,9 @@ impl Case {
     fn check(&self) {
         let (expected, [batches, m, k, n]) = (self.expected(), self.sizes);
         let compare = |actual: &[f32], what: &str| {
-            let tolerance = 4e-6 * (k as f64).sqrt();
+            let tolerance = |expected: f64| 4e-6 * ((k as f64).sqrt() + expected.abs());
             let wrong =
-                actual.iter().zip(&expected).position(|(&a, e)| a.is_nan() || (f64::from(a) - e).abs() > tolerance);
+                actual.iter().zip(&expected).position(|(&a, e)| a.is_nan() || (f64::from(a) - e).abs() > tolerance(*e));
             assert_eq!(wrong, None, "{what}: {:?}\n{:?}\n{:?}", self.sizes, self.left.matrix, self.right.matrix);
         };
         let small = batches * m * k * n < 1 << 20;
@@ -148,8 +148,17 @@ fn several_blocks_along_each_axis() {
 
 #[test]
 fn thin_shapes() {
-    let shapes =
-        [[1, 1, 300, 2100], [1, 2100, 70, 1], [2, 3, 520, 304], [1, 90, 130, 4], [1, 1, 4200, 5], [9, 1, 24, 6]];
+    let shapes = [
+        [1, 1, 300, 2100],
+        [1, 2100, 70, 1],
+        [2, 3, 520, 304],
+        [1, 90, 130, 4],
+        [1, 1, 4200, 5],
+        [9, 1, 24, 6],
+        [1, 1, 24, 6],
+        [1, 1, 64, 3],
+        [1, 1, 9, 1500],
+    ];
     check_layouts(F32, &shapes);
 }
 
@@ -197,6 +206,13 @@ fn convolution_patches() {
     check_convolution(2, 9, 3, 7, 2, 20);
     check_convolution(1, 14, 64, 3, 1, 80);
     check_convolution(2, 7, 20, 1, 2, 33);
+}
+
+#[test]
+fn prepared_convolutions_over_whole_and_partial_squares() {
+    for (images, side, channels, out) in [(3, 16, 32, 64), (2, 13, 48, 150), (5, 6, 64, 40), (4, 5, 528, 64)] {
+        check_convolution(images, side, channels, 3, 1, out);
+    }
 }
 
 #[test]

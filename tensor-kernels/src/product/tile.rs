@@ -29,6 +29,23 @@ pub(crate) struct Block<'a> {
     pub out_stride: isize,
     /// Whether to add to what `out` holds.
     pub accumulate: bool,
+    pub upcoming: Upcoming,
+}
+
+/// Memory that will be needed next, to be fetched bit by bit during the arithmetic. It need not be valid.
+#[derive(Clone, Copy)]
+pub(crate) struct Upcoming {
+    data: *const f32,
+    /// In all; or, once a block is under way, for each [`LANES`] steps of a tile.
+    lines: usize,
+}
+
+impl Upcoming {
+    pub const NOTHING: Self = Self::floats(core::ptr::null(), 0);
+
+    pub const fn floats(data: *const f32, count: usize) -> Self {
+        Self { data, lines: count.div_ceil(LANES) }
+    }
 }
 
 /// A right operand. Each row can be read in whole vectors.
@@ -51,23 +68,27 @@ impl Block<'_> {
     /// # Safety
     ///
     /// `isa` is available, and every element described is valid.
-    pub unsafe fn multiply(&self, isa: Isa) {
-        let width = panel_width(isa);
-        let wide = (self.columns.next_multiple_of(LANES) & !(width - 1)).min(self.columns);
-        if wide > 0 {
-            Self { columns: wide, ..*self }.multiply_panels(isa, width / LANES);
+    pub unsafe fn multiply(mut self, isa: Isa) {
+        let (width, columns, rows, out) = (panel_width(isa), self.columns, self.rows, self.out);
+        if self.upcoming.lines > 0 {
+            let tiles = rows.len().div_ceil(TILE_ROWS) * columns.div_ceil(width);
+            self.upcoming.lines = self.upcoming.lines.div_ceil((tiles * self.steps.len().div_ceil(LANES)).max(1));
         }
-        if wide < self.columns {
+        let wide = (columns.next_multiple_of(LANES) & !(width - 1)).min(columns);
+        if wide > 0 {
+            self.columns = wide;
+            self.multiply_panels(isa, width / LANES);
+        }
+        if wide < columns {
             let panels = (wide >> width.trailing_zeros()) as isize;
-            let right =
-                Panels { data: self.right.data.wrapping_offset(panels * self.right.panel_stride), ..self.right };
-            let rest = Self { right, columns: self.columns - wide, out: self.out.add(wide), ..*self };
-            rest.multiply_panels(isa, rest.columns.div_ceil(LANES));
+            self.right.data = self.right.data.wrapping_offset(panels * self.right.panel_stride);
+            (self.rows, self.columns, self.out) = (rows, columns - wide, out.wrapping_add(wide));
+            self.multiply_panels(isa, self.columns.div_ceil(LANES));
         }
     }
 
     #[inline]
-    unsafe fn multiply_panels(mut self, isa: Isa, vectors: usize) {
+    unsafe fn multiply_panels(&mut self, isa: Isa, vectors: usize) {
         let narrow = isa == Isa::Avx512 && vectors == 1;
         let mut rows = self.rows;
         while !rows.is_empty() {
@@ -82,31 +103,31 @@ impl Block<'_> {
             };
             (self.rows, rows) = rows.split_at(count);
             let tiles = if height == NARROW_ROWS { &NARROW } else { &TILES[height - 1][vectors - 1] };
-            tiles.get(isa)(&self);
-            self.out = self.out.wrapping_offset(count as isize * self.out_stride);
+            tiles.get(isa)(self);
         }
     }
 }
 
-type Tiles = PerIsa<unsafe extern "C" fn(&Block)>;
+type Tiles = PerIsa<unsafe extern "C" fn(&mut Block)>;
 
 macro_rules! table {
     ($($rows:tt)*) => { [$([shape!($rows, 1), shape!($rows, 2), shape!($rows, 3), shape!($rows, 4)]),*] };
 }
 macro_rules! shape {
-    ($rows:tt, $vectors:tt) => { per_isa!(tiles[$rows, $vectors](block: &Block)) };
+    ($rows:tt, $vectors:tt) => { per_isa!(tiles[$rows, $vectors](block: &mut Block)) };
 }
 
 static TILES: [[Tiles; 4]; TILE_ROWS] = table!(1 2 3 4 5 6);
 static NARROW: Tiles = shape!(NARROW_ROWS, 1);
 
-/// Covers a block whose rows divide into `R`, and whose padded columns into `V` vectors.
+/// Covers a block whose rows divide into `R`, and whose padded columns into `V` vectors. Moves `out` and `upcoming`
+/// on to where the next rows take over.
 #[inline(always)]
-unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &Block) {
+unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
     if const { !matches!(S::ISA, Isa::Avx512) && (V > 1 || R > TILE_ROWS) } {
         return;
     }
-    let mut out = block.out;
+    let (mut out, mut upcoming) = (block.out, block.upcoming);
     let (strips, _) = block.rows.as_chunks::<R>();
     // The next strip is fetched while this one is multiplied, which lets the left stream from memory.
     let ahead = (block.rows[R - 1] - block.rows[R.saturating_sub(2)]).wrapping_mul(R as isize);
@@ -117,7 +138,7 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &Block) {
         }
         let (mut right, mut column) = (block.right.data, 0);
         while column < block.columns {
-            let sums = sums::<S, R, V>(rows, block.steps, ahead, right, block.right.stride);
+            let sums = sums::<S, R, V>(rows, block.steps, ahead, &mut upcoming, right, block.right.stride);
             let last = (block.columns - column - (V - 1) * LANES).min(LANES);
             if last == LANES {
                 write::<S, R, V>(sums, out.add(column), block, None);
@@ -129,6 +150,7 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &Block) {
         }
         out = out.wrapping_offset(R as isize * block.out_stride);
     }
+    (block.out, block.upcoming) = (out, upcoming);
 }
 
 #[inline(always)]
@@ -136,6 +158,7 @@ unsafe fn sums<S: Simd, const R: usize, const V: usize>(
     rows: [*const f32; R],
     steps: &[isize],
     ahead: isize,
+    upcoming: &mut Upcoming,
     mut right: *const f32,
     stride: isize,
 ) -> [[S::Float; V]; R] {
@@ -143,6 +166,10 @@ unsafe fn sums<S: Simd, const R: usize, const V: usize>(
     for line in steps.chunks(LANES) {
         for row in rows {
             S::prefetch(row.wrapping_offset(line[0].wrapping_add(ahead)).cast());
+        }
+        for _ in 0..upcoming.lines {
+            S::prefetch_far(upcoming.data.cast());
+            upcoming.data = upcoming.data.wrapping_add(LANES);
         }
         for &step in line {
             let mut vectors = [S::splat(0.0); V];

@@ -97,6 +97,15 @@ impl Simd for Avx2 {
         fn mask_any(a: M) -> bool { _mm256_movemask_ps(_mm256_or_ps(a[0], a[1])) != 0 }
 
         fn reduce_sum(a: F) -> f32 { reduce_eight!(_mm256_add_ps(a[0], a[1]), _mm_add_ps) }
+        fn reduce_sums(a: [F; 4]) -> [f32; 4] {
+            let [[a, b], [c, d], [e, f], [g, h]] = a;
+            let (a, b, c, d) = (_mm256_add_ps(a, b), _mm256_add_ps(c, d), _mm256_add_ps(e, f), _mm256_add_ps(g, h));
+            let even = _mm256_add_ps(_mm256_permute2f128_ps::<0x20>(a, c), _mm256_permute2f128_ps::<0x31>(a, c));
+            let odd = _mm256_add_ps(_mm256_permute2f128_ps::<0x20>(b, d), _mm256_permute2f128_ps::<0x31>(b, d));
+            let twos = _mm256_add_ps(_mm256_shuffle_ps::<0x44>(even, odd), _mm256_shuffle_ps::<0xee>(even, odd));
+            let (low, high) = (_mm256_castps256_ps128(twos), _mm256_extractf128_ps::<1>(twos));
+            core::mem::transmute(_mm_add_ps(_mm_shuffle_ps::<0x88>(low, high), _mm_shuffle_ps::<0xdd>(low, high)))
+        }
         fn reduce_product(a: F) -> f32 { reduce_eight!(_mm256_mul_ps(a[0], a[1]), _mm_mul_ps) }
         fn reduce_max(a: F) -> f32 {
             let has_nan = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a[0], a[1])) != 0;
@@ -128,6 +137,7 @@ impl Simd for Avx2 {
         fn int_lt(a: I, b: I) -> M { Self::from_bits(both!(_mm256_cmpgt_epi32, b, a)) }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn load(from: *const f32) -> F { [_mm256_loadu_ps(from), _mm256_loadu_ps(from.add(8))] }
         fn store(to: *mut f32, a: F) {
             _mm256_storeu_ps(to, a[0]);

@@ -73,6 +73,16 @@ impl Simd for Avx512 {
         fn mask_bits(a: M) -> u16 { a }
 
         fn reduce_sum(a: F) -> f32 { reduce!(a, _mm256_add_ps, _mm_add_ps) }
+        fn reduce_sums(a: [F; 4]) -> [f32; 4] {
+            let [a, b, c, d] = a;
+            let first = _mm512_add_ps(_mm512_shuffle_f32x4::<0x44>(a, b), _mm512_shuffle_f32x4::<0xee>(a, b));
+            let second = _mm512_add_ps(_mm512_shuffle_f32x4::<0x44>(c, d), _mm512_shuffle_f32x4::<0xee>(c, d));
+            let (low, high) = (_mm512_shuffle_f32x4::<0x88>(first, second), _mm512_shuffle_f32x4::<0xdd>(first, second));
+            let fours = _mm512_add_ps(low, high);
+            let twos = _mm512_add_ps(fours, _mm512_permute_ps::<0xee>(fours));
+            let ones = _mm512_add_ps(twos, _mm512_movehdup_ps(twos));
+            core::mem::transmute(_mm512_castps512_ps128(_mm512_permutexvar_ps(Self::int_shl(Self::lane_numbers(), 2), ones)))
+        }
         fn reduce_product(a: F) -> f32 { reduce!(a, _mm256_mul_ps, _mm_mul_ps) }
         fn reduce_max(a: F) -> f32 {
             if Self::ne(a, a) != 0 { f32::NAN } else { reduce!(a, _mm256_max_ps, _mm_max_ps) }
@@ -97,6 +107,7 @@ impl Simd for Avx512 {
         fn int_lt(a: I, b: I) -> M { _mm512_cmplt_epi32_mask(a, b) }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_far(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn load(from: *const f32) -> F { _mm512_loadu_ps(from) }
         fn store(to: *mut f32, a: F) { _mm512_storeu_ps(to, a) }
         fn load_f16(from: *const u16) -> F { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }

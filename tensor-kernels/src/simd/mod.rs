@@ -122,6 +122,11 @@ pub trait Simd: Copy + 'static {
 
     /// Adds lane `i + 8` to lane `i`, then likewise at distances 4, 2 and 1.
     unsafe fn reduce_sum(a: Self::Float) -> f32;
+    /// [`Self::reduce_sum`] of each.
+    #[inline(always)]
+    unsafe fn reduce_sums([a, b, c, d]: [Self::Float; 4]) -> [f32; 4] {
+        [Self::reduce_sum(a), Self::reduce_sum(b), Self::reduce_sum(c), Self::reduce_sum(d)]
+    }
     /// In the order of [`Self::reduce_sum`].
     unsafe fn reduce_product(a: Self::Float) -> f32;
     /// NaN if any lane is.
@@ -173,6 +178,11 @@ pub trait Simd: Copy + 'static {
     /// Hints that the cache line will be read soon. The address need not be valid.
     #[inline(always)]
     unsafe fn prefetch(_address: *const u8) {}
+    /// Like [`Self::prefetch`], but for a line that is wanted later and should stay out of the first-level cache.
+    #[inline(always)]
+    unsafe fn prefetch_far(address: *const u8) {
+        Self::prefetch(address)
+    }
 
     unsafe fn load(from: *const f32) -> Self::Float;
     unsafe fn store(to: *mut f32, a: Self::Float);

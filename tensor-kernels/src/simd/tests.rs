@@ -84,6 +84,9 @@ fn lanes_match_scalar_arithmetic() {
 unsafe fn across_lanes<S: Simd>(a: &[f32; LANES], _: &[f32; LANES]) {
     let tame: [f32; LANES] = from_fn(|i| if a[i].abs() < 1e5 { a[i] + 0.1 } else { 1.1 });
     assert_eq!(S::reduce_sum(S::from_array(tame)), super::Portable::reduce_sum(tame));
+    let four = [1.0, -0.3, 7.7, 0.01].map(|factor| tame.map(|x| x * factor));
+    let vectors = [S::from_array(four[0]), S::from_array(four[1]), S::from_array(four[2]), S::from_array(four[3])];
+    assert_eq!(S::reduce_sums(vectors), super::Portable::reduce_sums(four));
     assert_eq!(S::reduce_product(S::from_array(tame)), super::Portable::reduce_product(tame));
     let nan = if a.iter().any(|x| x.is_nan()) { f32::NAN } else { 0.0 };
     let extreme = |pick: fn(f32, f32) -> f32| a.iter().copied().fold(f32::NAN, pick) + nan;

@@ -25,6 +25,13 @@ pub enum Size {
     Max(Register, Register),
 }
 
+/// The division of sizes and indices: it rounds down, and gives 0 for a divisor of 0.
+#[inline]
+pub const fn floor_div(a: i64, b: i64) -> i64 {
+    let Some(quotient) = a.checked_div(b) else { return 0 };
+    quotient - (a % b != 0 && (a < 0) != (b < 0)) as i64
+}
+
 /// What a program does with a leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {

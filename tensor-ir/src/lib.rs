@@ -1,16 +1,23 @@
 //! The compiler behind `tensor-dsl`, as pure functions. Internal to it: no stability is promised.
 #![forbid(unsafe_code)]
 
+mod compile;
 pub mod dim;
 pub mod elaborate;
+pub mod emit;
 pub mod evaluate;
+mod fuse;
 pub mod graph;
 pub mod inspect;
 pub mod kernel;
+mod lower;
+mod memory;
+mod optimize;
 pub mod options;
 pub mod program;
 pub mod syntax;
 pub mod transform;
 mod verify;
 
+pub use compile::compile;
 pub use verify::verify;

@@ -1,12 +1,8 @@
 //! Division of symbolic integers, simplified as far as the ranges of the variables allow.
 
-use super::{Atom, Dim, Extents, Term};
+use tensor_abi::floor_div;
 
-/// Rounds down; a divisor of 0 gives 0.
-pub(super) fn floor(a: i64, b: i64) -> i64 {
-    let Some(quotient) = a.checked_div(b) else { return 0 };
-    quotient - i64::from(a % b != 0 && (a < 0) != (b < 0))
-}
+use super::{Atom, Dim, Extents, Term};
 
 fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
@@ -70,6 +66,18 @@ impl Dim {
         rest.is(0).then_some(quotient)
     }
 
+    /// A large size that is known to divide both.
+    pub fn common_factor(&self, other: &Dim) -> Dim {
+        if other.div_exact(self).is_some() {
+            self.clone()
+        } else if self.div_exact(other).is_some() {
+            other.clone()
+        } else {
+            let coefficients = self.all_terms().chain(other.all_terms()).map(|term| term.coefficient);
+            Dim::constant(coefficients.fold(0, gcd).max(1))
+        }
+    }
+
     /// Rounds down. A symbolic divisor is taken to be positive when factors cancel: `(B * T) / T` is `B`.
     pub fn div_floor(&self, divisor: &Dim) -> Dim {
         self.div_within(divisor, &Extents::default())
@@ -87,7 +95,7 @@ impl Dim {
     /// [`Dim::div_floor`], knowing the extents of the variables.
     pub fn div_within(&self, divisor: &Dim, extents: &Extents) -> Dim {
         if let (Some(a), Some(b)) = (self.as_const(), divisor.as_const()) {
-            return Dim::constant(floor(a, b));
+            return Dim::constant(floor_div(a, b));
         } else if divisor.is(0) {
             return Dim::ZERO;
         } else if divisor.is(1) {
@@ -95,7 +103,7 @@ impl Dim {
         }
         let (mut quotient, mut rest) = self.split(divisor);
         if let Some(divisor) = divisor.as_const() {
-            let whole = floor(rest.constant, divisor);
+            let whole = floor_div(rest.constant, divisor);
             (quotient, rest) = (quotient + whole, rest - whole.saturating_mul(divisor));
         }
         if rest.is(0) || extents.within(&rest, divisor) {

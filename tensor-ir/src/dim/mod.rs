@@ -139,7 +139,7 @@ impl Dim {
             sum.saturating_add(term.factors.iter().fold(term.coefficient, |product, atom| {
                 product.saturating_mul(match atom {
                     Atom::Symbol(_) | Atom::Var(_) => value(atom),
-                    Atom::Div(a, b) => division::floor(a.evaluate(value), b.evaluate(value)),
+                    Atom::Div(a, b) => tensor_abi::floor_div(a.evaluate(value), b.evaluate(value)),
                     Atom::Min(a, b) => a.evaluate(value).min(b.evaluate(value)),
                     Atom::Max(a, b) => a.evaluate(value).max(b.evaluate(value)),
                 })

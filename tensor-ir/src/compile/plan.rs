@@ -1,0 +1,197 @@
+//! Writes lowered steps down as the plan that the runtime executes, and numbers their distinct kernels.
+
+use rustc_hash::FxHashMap;
+use tensor_abi::{
+    Access, Address, Base, Inspect, Launch, Leaf, List, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Plan, Probe, Register,
+    Requirement, Resolve, Size, Step, Symbol, Text,
+};
+
+use super::registers::Registers;
+use crate::dim::Dim;
+use crate::fuse::Storage;
+use crate::graph::{Function, Id, Op, SymbolSource};
+use crate::kernel::Kernel;
+use crate::lower::{self, Lowered, Pointer};
+use crate::memory::Workspace;
+use crate::options::Options;
+use crate::program::LaunchReport;
+
+struct Assembler<'a> {
+    function: &'a Function,
+    storages: &'a [Storage],
+    workspace: &'a Workspace,
+    registers: Registers,
+    kernels: FxHashMap<Kernel, usize>,
+    reports: std::slice::IterMut<'a, LaunchReport>,
+}
+
+pub fn assemble(
+    function: &Function,
+    lowered: Lowered,
+    (storages, workspace): (&[Storage], &Workspace),
+    reports: &mut [LaunchReport],
+    options: &Options,
+) -> Result<(Plan, Vec<Kernel>), String> {
+    let (registers, kernels, reports) = (Registers::default(), FxHashMap::default(), reports.iter_mut());
+    let mut assembler = Assembler { function, storages, workspace, registers, kernels, reports };
+    let (given, symbols) = assembler.symbols();
+    let plan = Plan {
+        name: function.name.as_str().into(),
+        leaves: assembler.leaves(),
+        given,
+        symbols,
+        requirements: assembler.requirements(options),
+        workspace: assembler.integer(&workspace.bytes),
+        scratch: assembler.integer(&lowered.scratch),
+        preamble: lowered.preamble as u32,
+        preamble_bytes: assembler.integer(&workspace.permanent),
+        steps: assembler.steps(lowered.steps, 0)?,
+        sizes: assembler.registers.sizes.into_iter().collect(),
+    };
+    let mut kernels: Vec<(Kernel, usize)> = assembler.kernels.into_iter().collect();
+    kernels.sort_by_key(|(_, number)| *number);
+    Ok((plan, kernels.into_iter().map(|(kernel, _)| kernel).collect()))
+}
+
+impl Resolve<Dim, Pointer> for Assembler<'_> {
+    type Integer = Register;
+    type Pointer = Address;
+
+    fn integer(&mut self, integer: &Dim) -> Register {
+        self.registers.of(integer)
+    }
+
+    fn pointer(&mut self, Pointer { place, dtype }: &Pointer) -> Address {
+        let size = dtype.size() as i64;
+        let start = self.workspace.allocations[place.storage].as_ref().map_or(Dim::ZERO, |at| at.offset.clone());
+        Address {
+            base: if let Storage::Leaf(leaf) = self.storages[place.storage] {
+                Base::Leaf(leaf)
+            } else {
+                Base::Workspace
+            },
+            offset: self.integer(&(start + &place.offset * size)),
+            strides: place.strides.iter().map(|stride| self.integer(&(stride * size))).collect(),
+        }
+    }
+}
+
+impl Assembler<'_> {
+    fn integers(&mut self, dims: &[Dim]) -> List<Register> {
+        dims.iter().map(|dim| self.integer(dim)).collect()
+    }
+
+    fn symbols(&mut self) -> (List<Text>, List<Symbol>) {
+        let (mut given, mut symbols) = (Vec::new(), Vec::new());
+        for symbol in &self.function.symbols {
+            let registers = &mut self.registers;
+            let value = match &symbol.source {
+                SymbolSource::Given => {
+                    given.push(Text::from(&*symbol.name));
+                    registers.push(Size::Given(given.len() as u32 - 1))
+                }
+                SymbolSource::Extent { input, axis, scale, offset } => {
+                    let mut value = registers.push(Size::Extent { leaf: *input as u32, axis: *axis as u32 });
+                    if !offset.is(0) {
+                        let offset = registers.of(&-offset);
+                        value = registers.push(Size::Add(value, offset));
+                    }
+                    if *scale != 1 {
+                        let scale = registers.push(Size::Const(*scale));
+                        value = registers.push(Size::Div(value, scale));
+                    }
+                    value
+                }
+            };
+            registers.symbols.insert(symbol.name.clone(), value);
+            symbols.push(Symbol { name: Text::from(&*symbol.name), value });
+        }
+        (given.into_iter().collect(), symbols.into_iter().collect())
+    }
+
+    fn leaves(&mut self) -> List<Leaf> {
+        let function = self.function;
+        let inputs = function.inputs.iter().map(|input| {
+            let access = if input.mutable { Access::Update } else { Access::Read };
+            (&input.path, input.dtype, &input.shape, access, input.bindable)
+        });
+        let outputs = function.outputs.iter().map(|output| {
+            let node = &function.graph[output.value];
+            (&output.path, node.dtype, &node.shape, Access::Output, false)
+        });
+        let leaves = inputs.chain(outputs).map(|(path, dtype, shape, access, bindable)| Leaf {
+            path: Text::from(&**path),
+            dtype,
+            shape: self.integers(shape),
+            written: format!("{shape:?}").as_str().into(),
+            access,
+            bindable,
+        });
+        leaves.collect()
+    }
+
+    fn requirements(&mut self, options: &Options) -> List<Requirement> {
+        let mut all: Vec<(Dim, String)> = Vec::new();
+        for symbol in &self.function.symbols {
+            let (name, value) = (&symbol.name, Dim::symbol(&symbol.name));
+            if matches!(&symbol.source, SymbolSource::Extent { offset, scale, .. } if !offset.is(0) || *scale < 0) {
+                all.push((value.clone(), format!("`{name} >= 0`, as it is a size")));
+            }
+            if let Some(&(_, fixed)) = options.specialize.iter().find(|(fixed, _)| fixed == name) {
+                let message = format!("`{name} == {fixed}`, which the program is specialised to");
+                all.extend([(&value - fixed, message.clone()), (Dim::from(fixed) - value, message)]);
+            }
+        }
+        let own = self.function.requirements.iter();
+        all.extend(own.map(|own| (own.slack.clone(), format!("{}, at {}", own.message, own.location))));
+        let each = all
+            .iter()
+            .map(|(slack, message)| Requirement { slack: self.integer(slack), message: message.as_str().into() });
+        each.collect()
+    }
+
+    fn steps(&mut self, steps: Vec<lower::Step>, depth: usize) -> Result<List<Step>, String> {
+        if depth > MAX_LOOP_DEPTH {
+            return Err(format!("`scan` is nested more than {MAX_LOOP_DEPTH} deep"));
+        }
+        steps.into_iter().map(|step| self.step(step, depth)).collect()
+    }
+
+    fn step(&mut self, step: lower::Step, depth: usize) -> Result<Step, String> {
+        Ok(match step {
+            lower::Step::Repeat { count, body, .. } => {
+                Step::Repeat { count: self.integer(&count), body: self.steps(body, depth + 1)? }
+            }
+            lower::Step::Inspect { probe, data, node } => Step::Inspect(self.inspect(probe, &data, node)),
+            lower::Step::Launch { kernel, driver, buffers } => {
+                if buffers.len() + kernel.symbols.len() > MAX_ARGUMENTS {
+                    return Err(format!("one operator needs more than {MAX_ARGUMENTS} tensors and symbolic sizes"));
+                }
+                let sizes = kernel.symbols.iter().map(|name| self.registers.symbols[name]).collect();
+                let (finish, next) = (!kernel.finish.is_empty(), self.kernels.len());
+                let number = *self.kernels.entry(kernel).or_insert(next);
+                self.reports.next().into_iter().for_each(|report| report.kernel = number);
+                let buffers = buffers.iter().map(|buffer| self.pointer(buffer)).collect();
+                Step::Launch(Launch { kernel: number as u32, driver: driver.resolve(self), buffers, sizes, finish })
+            }
+        })
+    }
+
+    fn inspect(&mut self, probe: Probe<Dim>, data: &Pointer, id: Id) -> Inspect {
+        let node = &self.function.graph[id];
+        let operand = node.inputs.first().filter(|_| !matches!(probe, Probe::Finite));
+        let name = operand.map_or(node, |&operand| &self.function.graph[operand]).origin.name.as_ref();
+        let label = match (&node.op, name) {
+            (Op::Print(label), _) => format!("{label} at {}", node.origin.location),
+            (_, Some(name)) => format!("`{name}` at {}", node.origin.location),
+            _ => format!("the value at {}", node.origin.location),
+        };
+        let probe = match probe {
+            Probe::Indices { bound, ignore } => Probe::Indices { bound: self.integer(&bound), ignore },
+            Probe::Print => Probe::Print,
+            Probe::Finite => Probe::Finite,
+        };
+        let (dtype, shape) = (data.dtype, self.integers(&node.shape));
+        Inspect { probe, data: self.pointer(data), dtype, shape, label: label.as_str().into() }
+    }
+}

@@ -1,0 +1,173 @@
+//! Follows one element of a stage back through operators and views, to the elements of slots that it is made from.
+//! Fusion walks it to learn what a stage reads, and lowering walks it again to generate the code.
+
+use tensor_abi::DType;
+
+use super::region::{Region, SlotId};
+use super::stage::{Kind, Stage};
+use crate::dim::{Dim, Extents};
+use crate::graph::{Id, MapOp, Op, Scalar, reshape_groups, strides};
+
+pub trait Visitor {
+    type Value: Copy;
+
+    fn extents(&self) -> &Extents;
+    fn read(&mut self, slot: SlotId, index: Dim) -> Self::Value;
+    fn constant(&mut self, value: Scalar, dtype: DType) -> Self::Value;
+    fn index(&mut self, index: Dim) -> Self::Value;
+    fn map(&mut self, op: MapOp, operands: &[Self::Value], dtype: DType) -> Self::Value;
+    /// An integer known to be in `0..extent`, as an index.
+    fn bind(&mut self, value: Self::Value, extent: &Dim) -> Dim;
+    /// Called for each node that is computed on the way.
+    fn enter(&mut self, _node: Id) {}
+}
+
+/// An element of a tensor. It stays flat until a view needs its axes, and so costs no division in most kernels.
+#[derive(Clone)]
+enum Position {
+    Flat(Dim),
+    Axes(Vec<Dim>),
+}
+
+fn flatten(axes: &[Dim], shape: &[Dim]) -> Dim {
+    axes.iter().zip(shape).fold(Dim::ZERO, |flat, (index, extent)| flat * extent + index)
+}
+
+fn digits(flat: &Dim, shape: &[Dim], extents: &Extents) -> Vec<Dim> {
+    let mut above = Dim::ZERO;
+    let digits = shape.iter().zip(strides(shape)).map(|(extent, stride)| {
+        if extent.is(1) {
+            return Dim::ZERO;
+        }
+        let through = flat.div_within(&stride, extents);
+        &through - std::mem::replace(&mut above, through.clone()) * extent
+    });
+    digits.collect()
+}
+
+impl Position {
+    fn flat(self, shape: &[Dim]) -> Dim {
+        match self {
+            Position::Flat(_) if shape.iter().all(|extent| extent.is(1)) => Dim::ZERO,
+            Position::Flat(flat) => flat,
+            Position::Axes(axes) => flatten(&axes, shape),
+        }
+    }
+
+    fn axes(self, shape: &[Dim], extents: &Extents) -> Vec<Dim> {
+        match self {
+            Position::Flat(flat) => digits(&flat, shape, extents),
+            Position::Axes(axes) => axes,
+        }
+    }
+}
+
+impl Region<'_> {
+    /// The value of element `flat` of those that `stage` visits, and the index in its slot that a store goes to.
+    pub fn element<V: Visitor>(&self, stage: &Stage, flat: &Dim, visitor: &mut V) -> (V::Value, Dim) {
+        let (node, at) = (&self.graph[stage.node], Position::Flat(flat.clone()));
+        match &stage.kind {
+            Kind::Compute => (self.compute(stage.node, at, visitor), flat.clone()),
+            Kind::Copy(slot) => (visitor.read(*slot, flat.clone()), flat.clone()),
+            Kind::Fill(source) => (self.value(*source, at, visitor), flat.clone()),
+            Kind::Zero => (visitor.constant(Scalar::Int(0).cast(node.dtype), node.dtype), flat.clone()),
+            Kind::Piece { source, starts, steps } => {
+                let axes = at.clone().axes(&self.graph[*source].shape, visitor.extents());
+                let target: Vec<Dim> = axes.iter().zip(starts).zip(steps).map(|((i, a), &k)| a + i * k).collect();
+                (self.value(*source, at, visitor), flatten(&target, &node.shape))
+            }
+            &Kind::Scatter(axis, _) => {
+                let index = self.value(node.inputs[1], at.clone(), visitor);
+                let mut target = at.clone().axes(&self.graph[node.inputs[1]].shape, visitor.extents());
+                target[axis] = visitor.bind(index, &node.shape[axis]);
+                (self.value(node.inputs[2], at, visitor), flatten(&target, &node.shape))
+            }
+            _ => (self.value(node.inputs[0], at, visitor), flat.clone()),
+        }
+    }
+
+    fn value<V: Visitor>(&self, mut id: Id, mut at: Position, visitor: &mut V) -> V::Value {
+        loop {
+            let node = &self.graph[id];
+            if let Some(slot) = self.slot_of[id.index()] {
+                return visitor.read(slot, at.flat(&node.shape));
+            } else if !node.op.is_view() {
+                return self.compute(id, at, visitor);
+            }
+            at = self.through_view(id, at, visitor.extents());
+            id = node.inputs[0];
+        }
+    }
+
+    /// Element `at` of `id` from its inputs, whether or not it is held.
+    fn compute<V: Visitor>(&self, id: Id, at: Position, visitor: &mut V) -> V::Value {
+        let node = &self.graph[id];
+        visitor.enter(id);
+        match &node.op {
+            Op::Const(value) => visitor.constant(*value, node.dtype),
+            Op::Size(size) => visitor.index(size.clone()),
+            Op::Iota => visitor.index(at.flat(&node.shape)),
+            Op::Map(op) => {
+                let operands: Vec<_> = node.inputs.iter().map(|&x| self.value(x, at.clone(), visitor)).collect();
+                visitor.map(*op, &operands, node.dtype)
+            }
+            &Op::Gather { axis } => {
+                let index = self.value(node.inputs[1], at.clone(), visitor);
+                let mut axes = at.axes(&node.shape, visitor.extents());
+                axes[axis] = visitor.bind(index, &self.graph[node.inputs[0]].shape[axis]);
+                self.value(node.inputs[0], Position::Axes(axes), visitor)
+            }
+            Op::Reduce { op, axes: reduced } => {
+                let input = &self.graph[node.inputs[0]].shape;
+                let window: Vec<Dim> = reduced.iter().map(|&axis| input[axis].clone()).collect();
+                let mut axes = at.axes(&node.shape, visitor.extents());
+                let mut term = |number: i64, visitor: &mut V| {
+                    let offsets = digits(&number.into(), &window, visitor.extents());
+                    reduced.iter().zip(offsets).for_each(|(&axis, offset)| axes[axis] = offset);
+                    self.value(node.inputs[0], Position::Axes(axes.clone()), visitor)
+                };
+                let first = term(0, visitor);
+                (1..Dim::product(&window).constant_term()).fold(first, |result, number| {
+                    let next = term(number, visitor);
+                    visitor.map(op.combine(), &[result, next], node.dtype)
+                })
+            }
+            Op::CheckIndices { .. } => self.value(node.inputs[0], at, visitor),
+            op => {
+                assert!(op.is_view(), "{op:?} is always held");
+                self.value(node.inputs[0], self.through_view(id, at, visitor.extents()), visitor)
+            }
+        }
+    }
+
+    /// The element of a view's input that its element `at` is.
+    fn through_view(&self, view: Id, at: Position, extents: &Extents) -> Position {
+        let node = &self.graph[view];
+        let input = &self.graph[node.inputs[0]].shape;
+        if node.op == Op::Reshape && matches!(at, Position::Flat(_)) {
+            return at;
+        } else if input.iter().all(|extent| extent.is(1)) {
+            return Position::Flat(Dim::ZERO);
+        }
+        let mut axes = at.axes(&node.shape, extents);
+        match &node.op {
+            Op::Reshape => {
+                let groups = reshape_groups(input, &node.shape).into_iter();
+                let each = groups
+                    .flat_map(|(from, to)| digits(&flatten(&axes[to.clone()], &node.shape[to]), &input[from], extents));
+                axes = each.collect();
+            }
+            Op::Permute(order) => {
+                let permuted = axes.clone();
+                order.iter().zip(permuted).for_each(|(&axis, index)| axes[axis] = index);
+            }
+            Op::Slice { axis, start, step } => axes[*axis] = start + &axes[*axis] * *step,
+            &Op::Windows { axis, step, dilation } => {
+                let within = axes.remove(axis + 1);
+                axes[axis] = &axes[axis] * step + within * dilation;
+            }
+            _ => axes.iter_mut().zip(&input[..]).filter(|(_, n)| n.is(1)).for_each(|(index, _)| *index = Dim::ZERO),
+        }
+        Position::Axes(axes)
+    }
+}

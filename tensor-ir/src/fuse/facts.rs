@@ -1,0 +1,140 @@
+//! What holds for a node whichever region it is computed in.
+
+use rustc_hash::FxHashMap;
+
+use super::finite;
+use crate::graph::{Function, Graph, Id, Op};
+use crate::options::{Options, Pass};
+
+/// The most instructions that index arithmetic may take and still be redone by each reader.
+const FREE_COST: i64 = 12;
+
+pub struct Facts<'a> {
+    pub options: &'a Options,
+    /// Cheap arithmetic on constants, sizes and indices, which each reader does for itself.
+    pub free: Vec<bool>,
+    /// Decided by a bound model's weights alone.
+    pub fixed: Vec<bool>,
+    /// Values to search for NaN and infinity.
+    pub probed: Vec<bool>,
+    pub bodies: FxHashMap<Id, Body>,
+    /// The prints that stand in no loop.
+    pub effects: Vec<Id>,
+}
+
+/// How the body of a loop meets the region around it.
+#[derive(Default)]
+pub struct Body {
+    /// Values computed before the loop that its body reads.
+    pub captures: Vec<Id>,
+    pub effects: Vec<Id>,
+    /// Whether a step can refuse the call.
+    pub checks: bool,
+}
+
+/// Whether reading `id` is just a way of reading its input.
+pub fn is_transparent(graph: &Graph, id: Id) -> bool {
+    graph[id].op.is_view() || graph.widened(id).is_some()
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(function: &Function, options: &'a Options) -> Facts<'a> {
+        let graph = &function.graph;
+        let mut facts = Facts {
+            options,
+            free: free(graph, options),
+            fixed: fixed(function, options),
+            probed: if options.check_finite { finite::probed(function) } else { vec![false; graph.len()] },
+            bodies: FxHashMap::default(),
+            effects: function.effects.clone(),
+        };
+        for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Scan(_))) {
+            let body = facts.body(graph, id);
+            facts.effects.retain(|effect| !body.effects.contains(effect));
+            facts.bodies.insert(id, body);
+        }
+        // A print inside a closure that became no loop has no value to show.
+        let open = facts.dependents(graph, |id| graph[id].op == Op::Placeholder, Id(graph.len() as u32));
+        facts.effects.retain(|effect| !open[effect.index()]);
+        facts
+    }
+
+    /// The values that `id` reads in its own region: for a loop, nothing of its body.
+    pub fn operands<'b>(&'b self, graph: &'b Graph, id: Id) -> impl Iterator<Item = Id> + 'b {
+        let (own, captures) = match graph[id].scan_parts() {
+            Some(parts) => (parts.initial.len() + parts.xs.len(), &self.bodies[&id].captures[..]),
+            None => (graph[id].inputs.len(), &[][..]),
+        };
+        graph[id].inputs[..own].iter().chain(captures).copied()
+    }
+
+    /// Which of the nodes before `end` are seeds or depend on one.
+    fn dependents(&self, graph: &Graph, is_seed: impl Fn(Id) -> bool, end: Id) -> Vec<bool> {
+        let mut depends = vec![false; graph.len()];
+        for id in graph.ids().take(end.index()) {
+            depends[id.index()] = is_seed(id) || self.operands(graph, id).any(|input| depends[input.index()]);
+        }
+        depends
+    }
+
+    fn body(&self, graph: &Graph, scan: Id) -> Body {
+        let Some(parts) = graph[scan].scan_parts() else { return Body::default() };
+        let inside = self.dependents(graph, |id| parts.carry.contains(&id) || parts.x.contains(&id), scan);
+        let effects: Vec<Id> = self.effects.iter().copied().filter(|effect| inside[effect.index()]).collect();
+        let mut needed = vec![false; scan.index()];
+        parts.next.iter().chain(parts.ys).chain(&effects).for_each(|root| needed[root.index()] = true);
+        let mut body = Body { effects, ..Body::default() };
+        for index in (0..scan.index()).rev() {
+            let id = Id(index as u32);
+            if !needed[index] {
+                continue;
+            } else if inside[index] || self.free[index] || is_transparent(graph, id) {
+                self.operands(graph, id).for_each(|input| needed[input.index()] = true);
+                body.checks |= matches!(graph[id].op, Op::CheckIndices { .. })
+                    || self.bodies.get(&id).is_some_and(|inner| inner.checks);
+            } else {
+                body.captures.push(id);
+            }
+        }
+        body
+    }
+}
+
+fn free(graph: &Graph, options: &Options) -> Vec<bool> {
+    let mut costs: Vec<i64> = Vec::with_capacity(graph.len());
+    for id in graph.ids() {
+        let node = &graph[id];
+        let operands = node.inputs.iter().fold(0i64, |sum, input| sum.saturating_add(costs[input.index()]));
+        costs.push(match node.op {
+            Op::Const(_) | Op::Size(_) | Op::Iota => 0,
+            Op::Map(op) if options.enabled(Pass::Fuse) => operands.saturating_add(op.cost()),
+            _ if node.op.is_view() => operands,
+            _ => i64::MAX,
+        });
+    }
+    costs.into_iter().map(|cost| cost <= FREE_COST).collect()
+}
+
+fn fixed(function: &Function, options: &Options) -> Vec<bool> {
+    let graph = &function.graph;
+    let mut fixed = vec![false; graph.len()];
+    if options.check_finite || !function.inputs.iter().any(|input| input.bindable) {
+        return fixed;
+    }
+    // A result lies in the caller's memory, which is not the same from call to call.
+    let mut is_result = vec![false; graph.len()];
+    function.roots().for_each(|root| is_result[graph.viewed(root).index()] = true);
+    for id in graph.ids() {
+        let node = &graph[id];
+        let own = match &node.op {
+            Op::Input(input) => function.inputs[*input].bindable,
+            Op::Placeholder | Op::CheckIndices { .. } => false,
+            op if op.has_fields() || is_result[id.index()] => false,
+            op => op.map_dims(&|dim| dim.constant_term().into()) == *op,
+        };
+        fixed[id.index()] = own
+            && node.shape.iter().all(|extent| extent.as_const().is_some())
+            && node.inputs.iter().all(|input| fixed[input.index()]);
+    }
+    fixed
+}

@@ -1,0 +1,172 @@
+//! Picks the values that are computed once under a name of their own. Every other value is computed by its one reader,
+//! at whatever index that reader asks for.
+
+use rustc_hash::FxHashMap;
+
+use super::facts::{Facts, is_transparent};
+use super::region::Border;
+use super::routines;
+use crate::dim::Dim;
+use crate::graph::{Graph, Id, MapOp, Op, strides};
+use crate::options::Pass;
+
+/// The most operators and operands that are folded into one reader.
+const INLINE_SIZE: u32 = 16;
+
+pub struct Held {
+    /// The nodes that the region computes, in order.
+    pub members: Vec<Id>,
+    pub held: Vec<bool>,
+    /// For each export, the held node that can be computed straight into it.
+    pub exported: Vec<Option<Id>>,
+    /// Results that a routine writes straight into a concatenation, at that offset.
+    pub embedded: FxHashMap<Id, (Id, Dim)>,
+}
+
+/// The value whose elements are those of `id`, in the same order.
+pub fn without_reshapes(graph: &Graph, mut id: Id) -> Id {
+    while graph[id].op == Op::Reshape {
+        id = graph[id].inputs[0];
+    }
+    id
+}
+
+impl Held {
+    pub fn new(graph: &Graph, facts: &Facts, border: &Border) -> Held {
+        let mut held = vec![false; graph.len()];
+        border.inputs.iter().for_each(|(id, _)| held[id.index()] = true);
+        let members = members(graph, facts, border, &held);
+        let mut exported = Vec::new();
+        for export in &border.exports {
+            let id = without_reshapes(graph, export.value);
+            let passes = is_transparent(graph, id) || matches!(graph[id].op, Op::CheckIndices { .. });
+            let claims = !held[id.index()] && !facts.free[id.index()] && !passes;
+            held[id.index()] |= claims;
+            exported.push(claims.then_some(id));
+        }
+        let mut this = Held { members, held, exported, embedded: FxHashMap::default() };
+        this.hold_operands(graph, facts);
+        this.hold_shared(graph, facts, border);
+        this.hold_large(graph, facts);
+        this
+    }
+
+    /// Holds whatever is read as a whole block of memory.
+    fn hold_operands(&mut self, graph: &Graph, facts: &Facts) {
+        for &id in &self.members {
+            self.held[id.index()] |= facts.probed[id.index()];
+            let whole = match (&graph[id].op, graph[id].scan_parts()) {
+                (_, Some(parts)) => [parts.xs, &facts.bodies[&id].captures].concat(),
+                (Op::CheckIndices { .. } | Op::Print(_), _) => graph[id].inputs.clone(),
+                _ => continue,
+            };
+            whole.iter().for_each(|&operand| self.held[without_reshapes(graph, operand).index()] = true);
+        }
+        // Holding a view for one routine changes the strides that another sees.
+        loop {
+            let mut settled = true;
+            for &id in &self.members {
+                while let Some(missing) = routines::unreadable_operand(graph, &self.held, id) {
+                    self.held[missing.index()] = true;
+                    settled = false;
+                }
+            }
+            if settled {
+                return;
+            }
+        }
+    }
+
+    /// Holds what would otherwise be computed more than once, and what no reader can compute for itself.
+    fn hold_shared(&mut self, graph: &Graph, facts: &Facts, border: &Border) {
+        // Saturates; an element that one reader visits repeatedly counts as read twice.
+        let mut reads = vec![0u8; graph.len()];
+        let mut joined_by: FxHashMap<Id, (Id, Option<Dim>)> = FxHashMap::default();
+        for (export, claimed) in border.exports.iter().zip(&self.exported) {
+            let reads = &mut reads[export.value.index()];
+            *reads = reads.saturating_add(u8::from(claimed.is_none()));
+        }
+        for &id in self.members.iter().rev() {
+            let (node, index) = (&graph[id], id.index());
+            let parent = joined_by.get(&id).filter(|_| reads[index] == 1 && !self.held[index]).cloned();
+            let passes = is_transparent(graph, id) || matches!(node.op, Op::CheckIndices { .. });
+            self.held[index] |= match (&node.op, &parent) {
+                _ if passes || facts.free[index] => false,
+                (Op::Print(_), _) => false,
+                (op, _) if op.has_fields() => false,
+                (Op::Map(_) | Op::Gather { .. }, _) => {
+                    reads[index] > 1 || !facts.options.enabled(Pass::Fuse) || leaves_integers(graph, facts, id)
+                }
+                (Op::Concat { .. }, Some((parent, _))) => !graph[*parent].inputs.contains(&id),
+                (Op::Field(_), Some((parent, Some(offset)))) if is_attention_gradient(graph, id) => {
+                    self.embedded.insert(id, (*parent, offset.clone()));
+                    false
+                }
+                _ => true,
+            };
+            match (&node.op, parent) {
+                (Op::Reshape, Some(parent)) => drop(joined_by.insert(node.inputs[0], parent)),
+                (&Op::Concat { axis }, _) => {
+                    let contiguous = self.held[index] && node.shape[..axis].iter().all(|extent| extent.is(1));
+                    let (mut offset, stride) = (Dim::ZERO, &strides(&node.shape)[axis]);
+                    for &part in &node.inputs {
+                        joined_by.insert(part, (id, contiguous.then(|| offset.clone())));
+                        offset = offset + &graph[part].shape[axis] * stride;
+                    }
+                }
+                _ => {}
+            }
+            let each = if passes && !self.held[index] { reads[index] } else { 1 };
+            for (position, input) in facts.operands(graph, id).enumerate() {
+                let repeats = position == 0 && matches!(node.op, Op::Expand | Op::Windows { .. } | Op::Gather { .. });
+                reads[input.index()] = reads[input.index()].saturating_add(if repeats { 2 } else { each });
+            }
+        }
+    }
+
+    fn hold_large(&mut self, graph: &Graph, facts: &Facts) {
+        let mut sizes = vec![1u32; graph.len()];
+        for &id in &self.members {
+            let (node, index) = (&graph[id], id.index());
+            let operands = node.inputs.iter().fold(0u32, |sum, input| sum.saturating_add(sizes[input.index()]));
+            match node.op {
+                _ if self.held[index] || facts.free[index] => {}
+                _ if is_transparent(graph, id) => sizes[index] = operands,
+                Op::Map(_) | Op::Gather { .. } if operands >= INLINE_SIZE => self.held[index] = true,
+                _ => sizes[index] = operands.saturating_add(1),
+            }
+        }
+    }
+}
+
+fn members(graph: &Graph, facts: &Facts, border: &Border, given: &[bool]) -> Vec<Id> {
+    let mut needed = vec![false; graph.len()];
+    let roots = border.exports.iter().map(|export| export.value).chain(border.effects.iter().copied());
+    roots.for_each(|root| needed[root.index()] = true);
+    let mut members = Vec::new();
+    for id in graph.ids().rev() {
+        if needed[id.index()] && !given[id.index()] {
+            facts.operands(graph, id).for_each(|input| needed[input.index()] = true);
+            members.push(id);
+        }
+    }
+    members.reverse();
+    members
+}
+
+fn is_attention_gradient(graph: &Graph, field: Id) -> bool {
+    matches!(graph[graph[field].inputs[0]].op, Op::AttentionGrad(_))
+}
+
+/// Whether `id` turns a whole tensor of integers into something else. That is not vector code, and would keep its
+/// reader from being so.
+fn leaves_integers(graph: &Graph, facts: &Facts, id: Id) -> bool {
+    let is_dense = |mut operand: Id| {
+        while graph[operand].op.is_view() && graph[operand].op != Op::Expand {
+            operand = graph[operand].inputs[0];
+        }
+        graph[operand].dtype.is_integer() && graph[operand].op != Op::Expand && !facts.free[operand.index()]
+    };
+    let node = &graph[id];
+    !node.dtype.is_integer() && node.op != Op::Map(MapOp::Uniform) && node.inputs.iter().any(|&input| is_dense(input))
+}

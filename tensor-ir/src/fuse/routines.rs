@@ -1,0 +1,120 @@
+//! Describes the operands of products and attention to the runtime's routines.
+
+use tensor_abi::{Attention, AttentionGradient, Axis, MAX_RUNS, Matrix, Product};
+
+use super::layout::{Layout, Run, merged};
+use super::region::Region;
+use super::stage::Operand;
+use crate::dim::Dim;
+use crate::graph::{AttentionOptions, Graph, Id, Op, Scalar};
+
+/// The batch, rows and columns of a layout.
+fn matrix_runs(layout: &Layout) -> [Vec<Run>; 3] {
+    let (batch, own) = layout.axes.split_at(layout.axes.len() - 2);
+    [merged(batch.iter().flatten()), own[0].clone(), own[1].clone()]
+}
+
+/// A value that must be held before the routine `id` can read its operands where they lie.
+pub fn unreadable_operand(graph: &Graph, held: &[bool], id: Id) -> Option<Id> {
+    let node = &graph[id];
+    if !matches!(node.op, Op::Matmul | Op::Attention(_) | Op::AttentionGrad(_)) {
+        return None;
+    }
+    node.inputs.iter().find_map(|&operand| {
+        let layout = match Layout::of(graph, &|id| held[id.index()], operand) {
+            Ok(layout) => layout,
+            Err(missing) => return Some(missing),
+        };
+        let fits = match node.op {
+            _ if held[operand.index()] => true,
+            Op::Matmul => matrix_runs(&layout).iter().all(|runs| runs.len() <= MAX_RUNS),
+            // The log-sum-exp, which is read as one block.
+            _ if layout.axes.len() == 3 => false,
+            _ => {
+                let [batch, rows, columns] = matrix_runs(&layout);
+                let dtype = graph[layout.source].dtype;
+                let dense = !dtype.is_float() || columns.iter().all(|(_, stride)| stride.is(1));
+                let may_be_narrow = node.inputs[..3].contains(&operand) && !node.inputs[3..].contains(&operand);
+                let single = rows.len() <= 1 && columns.len() <= 1;
+                batch.len() <= MAX_RUNS && single && dense && (may_be_narrow || !dtype.is_half())
+            }
+        };
+        (!fits).then_some(operand)
+    })
+}
+
+fn axis(runs: &[Run]) -> Axis<Dim> {
+    let mut axis = Axis { extents: [Dim::ONE; MAX_RUNS], strides: [Dim::ZERO; MAX_RUNS] };
+    // A single element counts as contiguous.
+    axis.strides[MAX_RUNS - 1] = Dim::ONE;
+    for (position, (extent, stride)) in (MAX_RUNS - runs.len()..).zip(runs) {
+        (axis.extents[position], axis.strides[position]) = (extent.clone(), stride.clone());
+    }
+    axis
+}
+
+impl Region<'_> {
+    fn describe(&self, data: Operand, layout: &Layout) -> Matrix<Dim, Operand> {
+        let [batch, rows, columns] = matrix_runs(layout).map(|runs| axis(&runs));
+        Matrix { dtype: self.slots[data.slot].dtype, data, batch, rows, columns }
+    }
+
+    fn locate(&self, id: Id) -> (Operand, Layout) {
+        let layout = Layout::of(self.graph, &|id| self.slot_of[id.index()].is_some(), id);
+        let located = layout.ok().and_then(|layout| Some((self.slot_of[layout.source.index()]?, layout)));
+        let (slot, layout) = located.expect("a routine's operands are held");
+        (Operand { slot, offset: layout.offset.clone() }, layout)
+    }
+
+    fn matrix(&self, id: Id) -> Matrix<Dim, Operand> {
+        let (data, layout) = self.locate(id);
+        self.describe(data, &layout)
+    }
+
+    /// Its `output` is left for lowering, which knows whether there is an epilogue.
+    pub(super) fn product(&self, id: Id) -> Product<Dim, Operand> {
+        let (left, right) = (self.graph[id].inputs[0], self.graph[id].inputs[1]);
+        let (batch, own) = self.graph[id].shape.split_at(self.graph[id].shape.len() - 2);
+        Product {
+            batches: Dim::product(batch),
+            m: own[0].clone(),
+            k: self.graph[left].shape[batch.len() + 1].clone(),
+            n: own[1].clone(),
+            left: self.matrix(left),
+            right: self.matrix(right),
+            output: None,
+        }
+    }
+
+    /// Attention or its gradient, writing its contiguous fields to `results`.
+    pub(super) fn attention(&self, id: Id, options: AttentionOptions, results: &[Operand]) -> Attention<Dim, Operand> {
+        let inputs = &self.graph[id].inputs;
+        let [q, k, v] = [0, 1, 2].map(|operand| &self.graph[inputs[operand]].shape);
+        let written =
+            |field: usize, shape: &[Dim]| self.describe(results[field].clone(), &Layout::contiguous(id, shape));
+        let (output, log_sum, gradient, mask) = if matches!(self.graph[id].op, Op::Attention(_)) {
+            (written(0, &[&q[..3], &v[3..]].concat()), results[1].clone(), None, inputs.get(3))
+        } else {
+            let (dq, dk, dv) = (written(0, q), written(1, k), written(2, v));
+            let gradient = AttentionGradient { d_output: self.matrix(inputs[5]), dq, dk, dv };
+            (self.matrix(inputs[3]), self.locate(inputs[4]).0, Some(gradient), inputs.get(6))
+        };
+        Attention {
+            batches: &q[0] * &q[1],
+            group: q[1].div_floor(&k[1]),
+            queries: q[2].clone(),
+            keys: k[2].clone(),
+            depth: q[3].clone(),
+            value_depth: v[3].clone(),
+            scale: if let Scalar::Float(scale) = options.scale { scale } else { 1.0 },
+            causal: options.causal,
+            q: self.matrix(inputs[0]),
+            k: self.matrix(inputs[1]),
+            v: self.matrix(inputs[2]),
+            mask: mask.map(|&mask| self.matrix(mask)),
+            output,
+            log_sum,
+            gradient,
+        }
+    }
+}

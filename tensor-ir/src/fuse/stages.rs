@@ -1,0 +1,231 @@
+//! Makes the slots and stages of a region, in the order of its nodes.
+
+use rustc_hash::FxHashMap;
+use tensor_abi::{DType, Probe, Resolve};
+
+use super::facts::Facts;
+use super::held::{Held, without_reshapes};
+use super::region::{Border, Region, SlotId};
+use super::stage::{Kind, Operand, Pattern, Span, Stage};
+use super::survey::survey;
+use crate::dim::Dim;
+use crate::graph::{AttentionOptions, Id, Op, ScanParts, is_short_reduction};
+
+struct Stager<'r, 'a> {
+    region: &'r mut Region<'a>,
+    held: &'r Held,
+    /// The node that reads each result of an operator that has several.
+    fields: FxHashMap<(Id, usize), Id>,
+}
+
+pub fn build(region: &mut Region, facts: &Facts, border: &Border, held: &Held) {
+    let graph = region.graph;
+    let mut stager = Stager { region, held, fields: FxHashMap::default() };
+    for (id, place) in &border.inputs {
+        let slot = stager.hold(*id);
+        stager.region.slots[slot].place = Some(place.clone());
+    }
+    for &id in &held.members {
+        match graph[id].op {
+            // Two nodes for one field, which only a switched-off merge leaves, share a slot.
+            Op::Field(field) => match *stager.fields.entry((graph[id].inputs[0], field)).or_insert(id) {
+                first if first != id => stager.region.slot_of[id.index()] = stager.region.slot_of[first.index()],
+                _ if held.held[id.index()] => _ = stager.hold(id),
+                _ => {}
+            },
+            _ if held.held[id.index()] => _ = stager.hold(id),
+            _ => {}
+        }
+    }
+    let inputs = border.inputs.iter().map(|(id, _)| *id).filter(|_| border.depth == 0);
+    inputs.filter(|id| facts.probed[id.index()]).for_each(|id| stager.inspect(id, id, Probe::Finite));
+    for &id in &held.members {
+        stager.node(id, facts);
+        if facts.probed[id.index()] {
+            stager.inspect(id, id, Probe::Finite);
+        }
+    }
+    for (number, (export, claimed)) in border.exports.iter().zip(&held.exported).enumerate() {
+        let value = export.value;
+        let claimed = claimed.map(|id| stager.slot(id)).filter(|&slot| stager.region.slots[slot].export.is_none());
+        if let Some(slot) = claimed {
+            stager.region.slots[slot].export = Some(number);
+        } else if export.replaces != Some(without_reshapes(graph, value)) {
+            let slot = stager.region.add_slot(value, graph[value].dtype, graph[value].count());
+            stager.region.slots[slot].export = Some(number);
+            stager.elements(value, Kind::Fill(value), slot, graph[value].count());
+        }
+    }
+}
+
+fn span(shape: &[Dim], first: usize, last: usize) -> Span {
+    let (outer, inner) = (Dim::product(&shape[..first]), Dim::product(&shape[last + 1..]));
+    Span { outer, length: Dim::product(&shape[first..=last]), inner }
+}
+
+/// Collects the slots that a routine touches.
+struct Slots(Vec<SlotId>);
+
+impl Resolve<Dim, Operand> for Slots {
+    type Integer = ();
+    type Pointer = ();
+    fn integer(&mut self, _: &Dim) {}
+    fn pointer(&mut self, operand: &Operand) {
+        self.0.push(operand.slot);
+    }
+}
+
+impl Stager<'_, '_> {
+    fn hold(&mut self, id: Id) -> SlotId {
+        let node = &self.region.graph[id];
+        let slot = self.region.add_slot(id, node.dtype, node.count());
+        self.region.slot_of[id.index()] = Some(slot);
+        slot
+    }
+
+    /// The slot that holds the elements of `id` in order.
+    fn slot(&self, id: Id) -> SlotId {
+        let held = [id, without_reshapes(self.region.graph, id)].map(|id| self.region.slot_of[id.index()]);
+        held[0].or(held[1]).expect("a value that is read whole is held")
+    }
+
+    fn node(&mut self, id: Id, facts: &Facts) {
+        let graph = self.region.graph;
+        let node = &graph[id];
+        match (&node.op, node.scan_parts()) {
+            (_, Some(parts)) => self.scan(id, parts, &facts.bodies[&id].captures),
+            (Op::Attention(options) | Op::AttentionGrad(options), _) => self.attention(id, *options),
+            (Op::Print(_), _) => self.inspect(id, node.inputs[0], Probe::Print),
+            (Op::CheckIndices { bound, ignore }, _) => {
+                self.inspect(id, node.inputs[0], Probe::Indices { bound: bound.clone(), ignore: *ignore });
+            }
+            _ => {}
+        }
+        let Some(slot) = self.region.slot_of[id.index()] else { return };
+        let input = |position: usize| &graph[node.inputs[position]];
+        let (kind, count) = match &node.op {
+            Op::Field(_) => return,
+            Op::Concat { .. } => return self.concat(id, id, vec![Dim::ZERO; node.shape.len()]),
+            Op::Matmul => {
+                let (product, mut slots) = (self.region.product(id), Slots(Vec::new()));
+                product.resolve(&mut slots);
+                return self.whole(id, Kind::Product(Box::new(product)), vec![slot], slots.0);
+            }
+            Op::Reduce { op, axes } if !is_short_reduction(&input(0).shape, axes) => {
+                (Kind::Reduce(*op, span(&input(0).shape, axes[0], axes[axes.len() - 1])), input(0).count())
+            }
+            &Op::Cumsum { axis } => (Kind::Cumsum(span(&node.shape, axis, axis)), node.count()),
+            &Op::ScatterAdd { axis } => {
+                self.start_from(id, node.inputs[0], slot);
+                (Kind::Scatter(axis, span(&input(1).shape, axis, axis)), input(1).count())
+            }
+            Op::Update { starts } => {
+                self.start_from(id, node.inputs[0], slot);
+                let steps = vec![1; starts.len()];
+                (Kind::Piece { source: node.inputs[1], starts: starts.clone(), steps }, input(1).count())
+            }
+            Op::Pad { axis, start, step } => {
+                self.elements(id, Kind::Zero, slot, node.count());
+                let (mut starts, mut steps) = (vec![Dim::ZERO; node.shape.len()], vec![1; node.shape.len()]);
+                (starts[*axis], steps[*axis]) = (start.clone(), *step);
+                (Kind::Piece { source: node.inputs[0], starts, steps }, input(0).count())
+            }
+            _ => (Kind::Compute, node.count()),
+        };
+        self.elements(id, kind, slot, count);
+    }
+
+    /// Adds a stage that visits `count` elements one by one.
+    fn elements(&mut self, id: Id, kind: Kind, slot: SlotId, count: Dim) {
+        if !count.is(0) {
+            let mut stage = Stage::new(id, kind, vec![slot], count);
+            survey(self.region, &mut stage);
+            self.region.stages.push(stage);
+        }
+    }
+
+    /// Adds a stage that reads its operands as whole blocks of memory.
+    fn whole(&mut self, id: Id, kind: Kind, writes: Vec<SlotId>, reads: Vec<SlotId>) {
+        let mut stage = Stage::new(id, kind, writes, self.region.graph[id].count());
+        stage.reads = reads.into_iter().map(|slot| (slot, Pattern::Other)).collect();
+        stage.nodes = vec![id];
+        self.region.stages.push(stage);
+    }
+
+    fn inspect(&mut self, id: Id, value: Id, probe: Probe<Dim>) {
+        let slot = self.slot(value);
+        self.whole(id, Kind::Inspect(probe, slot), Vec::new(), vec![slot]);
+    }
+
+    /// Fills `slot` with `base`, for later stages to change.
+    fn start_from(&mut self, id: Id, base: Id, slot: SlotId) {
+        let graph = self.region.graph;
+        let count = self.region.slots[slot].count.clone();
+        let held = self.region.slot_of[without_reshapes(graph, base).index()];
+        let kind = held.filter(|&held| self.region.slots[held].count == count).map_or(Kind::Fill(base), Kind::Copy);
+        self.elements(id, kind, slot, count);
+    }
+
+    /// Writes the parts of `id`, which lies from `starts` in the held concatenation `whole`.
+    fn concat(&mut self, whole: Id, id: Id, mut starts: Vec<Dim>) {
+        let graph = self.region.graph;
+        let Op::Concat { axis } = graph[id].op else { return };
+        for &part in &graph[id].inputs {
+            if matches!(graph[part].op, Op::Concat { .. }) && self.region.slot_of[part.index()].is_none() {
+                self.concat(whole, part, starts.clone());
+            } else if !self.held.embedded.contains_key(&without_reshapes(graph, part)) {
+                let kind = Kind::Piece { source: part, starts: starts.clone(), steps: vec![1; starts.len()] };
+                self.elements(whole, kind, self.slot(whole), graph[part].count());
+            }
+            starts[axis] = &starts[axis] + &graph[part].shape[axis];
+        }
+    }
+
+    /// Where a result of `whole` goes, even if nothing reads it.
+    fn field(&mut self, whole: Id, field: usize, dtype: DType, count: Dim) -> Operand {
+        let (slot, offset) = match self.fields.get(&(whole, field)) {
+            None => (self.region.add_slot(whole, dtype, count), Dim::ZERO),
+            Some(&id) => match self.held.embedded.get(&id) {
+                Some((parent, offset)) => (self.slot(*parent), offset.clone()),
+                None => (self.slot(id), Dim::ZERO),
+            },
+        };
+        Operand { slot, offset }
+    }
+
+    fn attention(&mut self, id: Id, options: AttentionOptions) {
+        let graph = self.region.graph;
+        let [q, k, v] = [0, 1, 2].map(|operand| &graph[graph[id].inputs[operand]]);
+        let rows = Dim::product(&q.shape[..3]);
+        let counts = match graph[id].op {
+            Op::Attention(_) => vec![&rows * &v.shape[3], rows],
+            _ => vec![q.count(), k.count(), v.count()],
+        };
+        let results: Vec<Operand> =
+            counts.into_iter().enumerate().map(|(field, count)| self.field(id, field, DType::F32, count)).collect();
+        let (attention, mut slots) = (self.region.attention(id, options, &results), Slots(Vec::new()));
+        attention.resolve(&mut slots);
+        let mut writes: Vec<SlotId> = results.iter().map(|result| result.slot).collect();
+        writes.sort_unstable();
+        writes.dedup();
+        slots.0.retain(|slot| !writes.contains(slot));
+        self.whole(id, Kind::Attention(Box::new(attention)), writes, slots.0);
+    }
+
+    fn scan(&mut self, id: Id, parts: ScanParts, captures: &[Id]) {
+        let graph = self.region.graph;
+        let mut writes = Vec::new();
+        for (field, &like) in parts.initial.iter().chain(parts.ys).enumerate() {
+            let is_carry = field < parts.initial.len();
+            let count = if is_carry { graph[like].count() } else { graph[like].count() * &parts.options.length };
+            let slot = self.field(id, field, graph[like].dtype, count).slot;
+            if is_carry {
+                self.start_from(id, like, slot);
+            }
+            writes.push(slot);
+        }
+        let xs: Vec<SlotId> = parts.xs.iter().map(|&x| self.slot(x)).collect();
+        let reads = xs.iter().copied().chain(captures.iter().map(|&capture| self.slot(capture))).collect();
+        self.whole(id, Kind::Loop { xs }, writes, reads);
+    }
+}

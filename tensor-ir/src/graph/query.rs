@@ -1,0 +1,56 @@
+//! Questions about shapes and nodes that several stages ask.
+
+use std::ops::Range;
+
+use tensor_abi::DType;
+
+use super::{Graph, Id, MapOp, Op};
+use crate::dim::Dim;
+
+impl Graph {
+    /// The value that `id` is a chain of views of, or `id` itself.
+    pub fn viewed(&self, mut id: Id) -> Id {
+        while self[id].op.is_view() {
+            id = self[id].inputs[0];
+        }
+        id
+    }
+
+    /// The 16-bit value that `id` casts to `f32`.
+    pub fn widened(&self, id: Id) -> Option<Id> {
+        let node = &self[id];
+        (node.op == Op::Map(MapOp::Cast(DType::F32)) && self[node.inputs[0]].dtype.is_half()).then(|| node.inputs[0])
+    }
+}
+
+/// The element strides of a contiguous tensor.
+pub fn strides(shape: &[Dim]) -> Vec<Dim> {
+    let mut strides = vec![Dim::ONE; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = &strides[axis] * &shape[axis];
+    }
+    strides
+}
+
+/// Divides the axes of a reshape into as many pairs of runs as can be shown to hold the same elements.
+pub fn reshape_groups(from: &[Dim], to: &[Dim]) -> Vec<(Range<usize>, Range<usize>)> {
+    let (from_strides, to_strides) = (strides(from), strides(to));
+    let (mut groups, mut i, mut j) = (Vec::new(), 0, 0);
+    for end in 1..from.len() {
+        if let Some(other) = (j + 1..to.len()).find(|&other| to_strides[other - 1] == from_strides[end - 1])
+            && Dim::product(&from[i..end]) == Dim::product(&to[j..other])
+        {
+            groups.push((i..end, j..other));
+            (i, j) = (end, other);
+        }
+    }
+    groups.push((i..from.len(), j..to.len()));
+    groups
+}
+
+/// Whether a reduction is best written out term by term, with vectors running along a later axis: a pooling window.
+pub fn is_short_reduction(shape: &[Dim], axes: &[usize]) -> bool {
+    let terms = Dim::product(axes.iter().map(|&axis| &shape[axis]));
+    let last = shape.iter().rposition(|extent| !extent.is(1));
+    terms.as_const().is_some_and(|terms| terms <= 16) && last.is_some_and(|last| !axes.contains(&last))
+}

@@ -1,0 +1,250 @@
+//! Kernels that work row by row: element-wise chains, reductions along rows with sums over columns beside them, and
+//! the epilogues of products. A row takes one sweep for each reduction that waits for another.
+
+use rustc_hash::FxHashMap;
+use tensor_abi::DType;
+
+use super::builder::in_register;
+use super::cost::vector_cost;
+use super::frame::Frame;
+use super::sweeps::{CHAIN_TERMS, Terms, Window};
+use crate::dim::Dim;
+use crate::fuse::{Group, Kind, Role, SlotId, Space, Stage};
+use crate::graph::ReduceOp;
+use crate::kernel::{Memory, TASK_INDEX, TILE_COLUMN, TILE_COLUMNS, TILE_ROWS, TILE_STRIDE};
+
+/// The fewest rows that a task sums columns over, so that the partial sums are few.
+const SUMMED_ROWS: i64 = 32;
+/// The columns of a task that keeps a sum for each, and of one that reads across the grain: both stay in the cache.
+const SUMMED_COLUMNS: i64 = 1024;
+const TRANSPOSED_COLUMNS: i64 = 64;
+
+/// Stages that share one sweep.
+struct Pass<'r> {
+    width: Dim,
+    stages: Vec<&'r Stage>,
+}
+
+impl Pass<'_> {
+    fn run(&self) -> Dim {
+        self.stages.iter().fold(self.width.clone(), |run, stage| run.common_factor(&stage.run))
+    }
+}
+
+/// A sum across tasks: where a task adds up its share, from which offset.
+type Sums = FxHashMap<SlotId, (Memory, Dim)>;
+
+/// The row that a kernel is at.
+struct Row<'s> {
+    number: Dim,
+    /// Without them, all of each pass's width.
+    columns: Option<&'s Window>,
+    sums: &'s Sums,
+    /// Where column 0 would lie in a product's tile.
+    tile: Dim,
+}
+
+fn reduction(stage: &Stage) -> Option<ReduceOp> {
+    if let Kind::Reduce(op, _) = stage.kind { Some(op) } else { None }
+}
+
+/// Single values go before the sweeps of their level, which read them.
+fn passes<'r>(stages: &[&'r Stage], rows: &Dim) -> Vec<Pass<'r>> {
+    let mut passes: Vec<Pass> = Vec::new();
+    for &stage in stages {
+        let width = if stage.count == *rows { Dim::ONE } else { stage.count.div_floor(rows) };
+        match passes.iter_mut().find(|pass| pass.width == width && pass.stages[0].level == stage.level) {
+            Some(pass) => pass.stages.push(stage),
+            None => passes.push(Pass { width, stages: vec![stage] }),
+        }
+    }
+    passes.sort_by_key(|pass| (pass.stages[0].level, !pass.width.is(1)));
+    passes
+}
+
+impl<'r> Frame<'r, '_> {
+    /// Gives the number of tasks.
+    pub fn rows(&mut self, group: &Group) -> Dim {
+        let region = self.region;
+        let stages = group.stages.iter().map(|&id| &region.stages[id]);
+        let (finish, body): (Vec<&Stage>, Vec<&Stage>) = stages.partition(|stage| stage.in_finish);
+        let (rows, passes) = match &group.space {
+            Space::Rows(rows) => (rows.clone(), passes(&body, rows)),
+            _ => {
+                let mut pass = Pass { width: body[0].count.clone(), stages: body.clone() };
+                pass.width = Some(pass.run()).filter(|run| !run.is(1)).unwrap_or(pass.width);
+                let is_whole = pass.width == body[0].count;
+                (if is_whole { Dim::ONE } else { body[0].count.div_floor(&pass.width) }, vec![pass])
+            }
+        };
+        let one_row = group.space == Space::Rows(Dim::ONE);
+        let is_shared = |stage: &&Stage| stage.role() == Role::Column || stage.role() == Role::Total && !one_row;
+        let shared: Vec<&Stage> = body.iter().copied().filter(is_shared).collect();
+        let (height, chunk) = self.task_shape(&passes, &shared);
+
+        let blocks = Window::blocks(&rows, &height);
+        let chunks = chunk.as_ref().map_or(Dim::ONE, |chunk| Window::blocks(&passes[0].width, chunk));
+        let tasks = &blocks * &chunks;
+        let [block, piece] = self.task_digits([&blocks, &chunks]);
+        let columns = chunk.map(|chunk| Window::block(&passes[0].width, &chunk, &piece));
+
+        let mut sums = Sums::default();
+        for (stage, op) in shared.iter().filter_map(|&stage| Some((stage, reduction(stage)?))) {
+            let (id, slot) = (stage.writes[0], &region.slots[stage.writes[0]]);
+            let (memory, offset, window) = match stage.role() {
+                Role::Total => (self.code.scratch(slot.dtype, &Dim::ONE), Dim::ZERO, None),
+                _ if blocks.is(1) => (self.buffer(id), Dim::ZERO, columns.clone()),
+                _ => (self.partials(id, &blocks * &slot.count), &block * &slot.count, columns.clone()),
+            };
+            self.reset(op, &memory, &offset, &window.unwrap_or(Window::whole(&slot.count)));
+            sums.insert(id, (memory, offset));
+        }
+        self.repeat(&Window::block(&rows, &height, &block), |frame, number| {
+            let row = Row { number, columns: columns.as_ref(), sums: &sums, tile: Dim::ZERO };
+            passes.iter().for_each(|pass| frame.pass(pass, &row));
+        });
+        for slot in shared.iter().filter(|stage| stage.role() == Role::Total).map(|stage| stage.writes[0]) {
+            let share = self.code.reload(&sums[&slot].0, &Dim::ZERO);
+            let memory = if tasks.is(1) { self.buffer(slot) } else { self.partials(slot, tasks.clone()) };
+            self.code.store(&memory, &(&block * &chunks + &piece), share);
+            sums.insert(slot, (memory, Dim::ZERO));
+        }
+        self.code.kernel.body = self.code.take_block();
+
+        self.spills.clear();
+        self.registers.clear();
+        for &stage in &shared {
+            let shares = if stage.role() == Role::Total { &tasks } else { &blocks };
+            if !shares.is(1) {
+                self.combine(stage, &sums[&stage.writes[0]].0, shares);
+            }
+        }
+        for stage in finish {
+            let row = Row { number: Dim::ZERO, columns: None, sums: &sums, tile: Dim::ZERO };
+            self.pass(&Pass { width: stage.count.clone(), stages: vec![stage] }, &row);
+        }
+        self.code.kernel.finish = self.code.take_block();
+        tasks
+    }
+
+    /// The rows of a task, and its columns if rows may be divided.
+    fn task_shape(&self, passes: &[Pass], shared: &[&Stage]) -> (Dim, Option<Dim>) {
+        let stages = || passes.iter().flat_map(|pass| &pass.stages);
+        let wide = || passes.iter().filter(|pass| !pass.width.is(1)).flat_map(|pass| &pass.stages);
+        let most = self.options.target.task_elements;
+        let cost: i64 = wide().map(|stage| vector_cost(stage)).sum();
+        let elements = 1i64 << (most * 16 / cost.max(1)).clamp(most / 8, most).ilog2();
+        let sums_columns = shared.iter().any(|stage| stage.role() == Role::Column);
+        let is_strided = stages().any(|stage| stage.strided);
+        let chunk = match passes {
+            [pass] if stages().filter(|stage| reduction(stage).is_some()).count() == shared.len() => {
+                let run = pass.run();
+                (run == pass.width || run.is(1)).then_some(match (is_strided, sums_columns) {
+                    (true, _) => TRANSPOSED_COLUMNS,
+                    (_, true) => SUMMED_COLUMNS,
+                    _ => elements,
+                })
+            }
+            _ => None,
+        };
+        let widest = passes.iter().map(|pass| &pass.width).max_by_key(|width| width.estimate());
+        let widest = widest.cloned().unwrap_or(Dim::ONE);
+        let width = chunk.map_or(widest.clone(), |chunk| widest.minimum(&chunk.into()));
+        let mut height = Dim::from(elements).div_floor(&width.maximum(&Dim::ONE));
+        height = height.maximum(&if sums_columns { SUMMED_ROWS } else { 1 }.into());
+        if !shared.is_empty() {
+            height = height.minimum(&CHAIN_TERMS.into());
+        }
+        (height, chunk.map(Dim::from))
+    }
+
+    /// Combines the `shares` partial results of a sum across tasks.
+    fn combine(&mut self, stage: &Stage, partials: &Memory, shares: &Dim) {
+        let (Some(op), slot) = (reduction(stage), &self.region.slots[stage.writes[0]]) else { return };
+        let target = self.buffer(stage.writes[0]);
+        if stage.role() == Role::Total {
+            let total = self.across(shares, shares, true, |frame, task| vec![(op, frame.code.reload(partials, &task))]);
+            return self.code.store(&target, &Dim::ZERO, total[0]);
+        }
+        let columns = Window::whole(&slot.count);
+        self.chain((op, slot.dtype), (shares, &columns), (&target, Some(Dim::ZERO)), |frame, block, column| {
+            (frame.code.reload(partials, &(block * &slot.count + column)), Dim::ZERO)
+        });
+    }
+
+    /// What a product with that many `rows` and `columns` does with each finished tile.
+    pub fn epilogue(&mut self, group: &Group, rows: &Dim, columns: &Dim) {
+        let region = self.region;
+        let pass = Pass { width: columns.clone(), stages: group.stages.iter().map(|&id| &region.stages[id]).collect() };
+        let window = |start: Dim, length: Dim, extent: &Dim| Window { start, length, ..Window::whole(extent) };
+        let columns = window(TILE_COLUMN.into(), TILE_COLUMNS.into(), columns);
+        let var = self.code.begin_for(&TILE_ROWS.into());
+        let number = self.code.name(&(Dim::from(TASK_INDEX) + Dim::from(var)), rows);
+        let tile = Dim::from(var) * Dim::from(TILE_STRIDE) - Dim::from(TILE_COLUMN);
+        self.pass(&pass, &Row { number, columns: Some(&columns), sums: &Sums::default(), tile });
+        self.code.end_for(var, &TILE_ROWS.into());
+        self.code.kernel.body = self.code.take_block();
+    }
+
+    fn pass(&mut self, pass: &Pass, row: &Row) {
+        let is_reduced = |stage: &&Stage| matches!(stage.role(), Role::Row | Role::Total);
+        let reduced: Vec<&Stage> = pass.stages.iter().copied().filter(is_reduced).collect();
+        let body = |frame: &mut Self, column: Dim| frame.elements(pass, row, column);
+        let results = match row.columns {
+            Some(columns) => self.sweep(columns, body),
+            None => self.across(&pass.width, &pass.run(), !reduced.is_empty(), body),
+        };
+        for stage in pass.stages.iter().filter(|stage| !pass.width.is(1) || stage.in_finish) {
+            self.registers.remove(&stage.writes[0]);
+        }
+        for (stage, result) in reduced.into_iter().zip(results) {
+            let slot = stage.writes[0];
+            if let (Some((memory, _)), Some(op)) = (row.sums.get(&slot), reduction(stage)) {
+                self.code.accumulate(op, memory, &Dim::ZERO, result);
+                continue;
+            }
+            self.registers.insert(slot, result);
+            if self.region.slots[slot].place.is_some() {
+                let buffer = self.buffer(slot);
+                self.code.store(&buffer, &row.number, result);
+            }
+        }
+    }
+
+    /// One column of a pass. Stores come last, so that a value updated in place has been read by then.
+    fn elements(&mut self, pass: &Pass, row: &Row, column: Dim) -> Terms {
+        let region = self.region;
+        let flat = &row.number * &pass.width + &column;
+        self.column = column.clone();
+        let (mut terms, mut stores) = (Terms::new(), Vec::new());
+        for &stage in &pass.stages {
+            let (id, slot) = (stage.writes[0], &region.slots[stage.writes[0]]);
+            let (value, index) = match stage.kind {
+                Kind::Product(_) => {
+                    let tile = Memory::Scratch { offset: Dim::ZERO, dtype: DType::F32 };
+                    (self.code.load(&tile, &(&row.tile + &column)), flat.clone())
+                }
+                _ => region.element(stage, &flat, self),
+            };
+            match (reduction(stage), stage.role()) {
+                (Some(op), Role::Column) => {
+                    let (memory, offset) = &row.sums[&id];
+                    self.code.accumulate(op, memory, &(offset + &column), value);
+                }
+                (Some(op), _) => terms.push((op, value)),
+                (None, _) => {
+                    self.registers.insert(id, value);
+                    if slot.place.is_some() {
+                        stores.push((self.buffer(id), index, value));
+                    } else if !pass.width.is(1) && slot.readers.iter().any(|&r| region.stages[r].level > stage.level) {
+                        let scratch = self.code.scratch(in_register(slot.dtype), &pass.width);
+                        self.spills.insert(id, scratch.clone());
+                        stores.push((scratch, column.clone(), value));
+                    }
+                }
+            }
+        }
+        stores.into_iter().for_each(|(memory, index, value)| self.code.store(&memory, &index, value));
+        terms
+    }
+}

@@ -1,0 +1,165 @@
+//! The loops that every kind of kernel is made of. A loop of one step is left out.
+
+use tensor_abi::DType;
+
+use super::frame::Frame;
+use crate::dim::Dim;
+use crate::graph::ReduceOp;
+use crate::kernel::{Memory, Value};
+
+/// The most elements that one sweep adds up, and the most that are added one after another. Longer sums go in blocks.
+const SWEEP_TERMS: i64 = 8192;
+pub const CHAIN_TERMS: i64 = 256;
+
+/// The part `start..start + length` of `0..extent`, which is never longer than `capacity`.
+#[derive(Clone)]
+pub struct Window {
+    pub start: Dim,
+    pub length: Dim,
+    pub capacity: Dim,
+    pub extent: Dim,
+}
+
+impl Window {
+    pub fn whole(extent: &Dim) -> Window {
+        Window { start: Dim::ZERO, length: extent.clone(), capacity: extent.clone(), extent: extent.clone() }
+    }
+
+    /// How many blocks of `size` it takes to cover `extent`: one, without a division, where that is known to do.
+    pub fn blocks(extent: &Dim, size: &Dim) -> Dim {
+        if extent.at_most(size) { Dim::ONE } else { extent.div_ceil(size) }
+    }
+
+    /// Block `number` of those.
+    pub fn block(extent: &Dim, size: &Dim, number: &Dim) -> Window {
+        if extent.at_most(size) {
+            return Window::whole(extent);
+        }
+        let start = number * size;
+        let length = if extent.div_exact(size).is_some() { size.clone() } else { size.minimum(&(extent - &start)) };
+        Window { start, length, capacity: size.clone(), extent: extent.clone() }
+    }
+}
+
+/// What the body of a sweep gives: the values to reduce over it.
+pub type Terms = Vec<(ReduceOp, Value)>;
+
+impl Frame<'_, '_> {
+    /// Runs `body` in order for each index of `window`.
+    pub fn repeat(&mut self, window: &Window, body: impl FnOnce(&mut Self, Dim)) {
+        if window.length.is(1) {
+            let index = self.code.name(&window.start, &window.extent);
+            return body(self, index);
+        }
+        let var = self.code.begin_for(&window.length);
+        let index = self.code.name(&(&window.start + Dim::from(var)), &window.extent);
+        body(self, index);
+        self.code.end_for(var, &window.length);
+    }
+
+    /// Runs `body` for each index of `window` in any order, and gives its terms reduced.
+    pub fn sweep(&mut self, window: &Window, body: impl FnOnce(&mut Self, Dim) -> Terms) -> Vec<Value> {
+        if window.length.is(1) || window.extent.is(1) {
+            let index = self.code.name(&window.start, &window.extent);
+            return body(self, index).into_iter().map(|(_, value)| value).collect();
+        }
+        let column = self.code.begin_sweep(&window.start, &window.extent);
+        let terms = body(self, column);
+        self.code.end_sweep(&window.length, &terms)
+    }
+
+    /// Like [`Frame::sweep`] over all of `0..width`, in pieces that lie within multiples of `run`.
+    pub fn across(
+        &mut self,
+        width: &Dim,
+        run: &Dim,
+        reduces: bool,
+        body: impl FnOnce(&mut Self, Dim) -> Terms,
+    ) -> Vec<Value> {
+        let run = Some(width.common_factor(run)).filter(|run| !run.is(1)).unwrap_or(width.clone());
+        let runs = if run == *width { Dim::ONE } else { width.div_floor(&run) };
+        let size = if reduces { SWEEP_TERMS.into() } else { run.clone() };
+        let blocks = Window::blocks(&run, &size);
+        let pieces = &runs * &blocks;
+        if pieces.is(1) {
+            return self.sweep(&Window::whole(width), body);
+        }
+        let mut partials: Vec<(ReduceOp, Memory)> = Vec::new();
+        self.repeat(&Window::whole(&runs), |frame, number| {
+            frame.repeat(&Window::whole(&blocks), |frame, block| {
+                let mut ops = Vec::new();
+                let results = frame.sweep(&Window::block(&run, &size, &block), |frame, column| {
+                    let terms = body(frame, &number * &run + column);
+                    ops.extend(terms.iter().map(|&(op, _)| op));
+                    terms
+                });
+                for (op, result) in ops.into_iter().zip(results) {
+                    let memory = frame.code.scratch(frame.code.kernel.dtype(result), &pieces);
+                    frame.code.store(&memory, &(&number * &blocks + &block), result);
+                    partials.push((op, memory));
+                }
+            });
+        });
+        self.sweep(&Window::whole(&pieces), |frame, piece| {
+            partials.iter().map(|(op, memory)| (*op, frame.code.reload(memory, &piece))).collect()
+        })
+    }
+
+    /// Sets `memory[offset + column]` to the identity of `op` for each column of `window`.
+    pub fn reset(&mut self, op: ReduceOp, memory: &Memory, offset: &Dim, window: &Window) {
+        let dtype = self.code.kernel.element(memory);
+        let identity = self.code.constant(op.identity(dtype), dtype);
+        self.sweep(window, |frame, column| {
+            frame.code.store(memory, &(offset + column), identity);
+            Vec::new()
+        });
+    }
+
+    /// For each of `columns`, combines `term(step, column)` over `0..steps` in order. `term` also gives an index of
+    /// `target`, and each running result is stored there if the `total` has no place; else only the last is, at
+    /// `total + column`.
+    pub fn chain(
+        &mut self,
+        (op, dtype): (ReduceOp, DType),
+        (steps, columns): (&Dim, &Window),
+        (target, total): (&Memory, Option<Dim>),
+        term: impl FnOnce(&mut Self, &Dim, &Dim) -> (Value, Dim),
+    ) {
+        let (size, offset) = (Dim::from(CHAIN_TERMS), -&columns.start);
+        let blocks = Window::blocks(steps, &size);
+        let recent = self.code.scratch(dtype, &columns.capacity);
+        let earlier = (!blocks.is(1)).then(|| self.code.scratch(dtype, &columns.capacity));
+        earlier.iter().for_each(|earlier| self.reset(op, earlier, &offset, columns));
+        self.repeat(&Window::whole(&blocks), |frame, block| {
+            frame.reset(op, &recent, &offset, columns);
+            frame.repeat(&Window::block(steps, &size, &block), |frame, step| {
+                frame.sweep(columns, |frame, column| {
+                    let (value, index) = term(frame, &step, &column);
+                    let mut running = frame.code.accumulate(op, &recent, &(&offset + &column), value);
+                    if total.is_none() {
+                        if let Some(earlier) = &earlier {
+                            let before = frame.code.reload(earlier, &(&offset + &column));
+                            running = frame.code.map(op.combine(), &[before, running], dtype);
+                        }
+                        frame.code.store(target, &index, running);
+                    }
+                    Vec::new()
+                });
+            });
+            if let Some(earlier) = &earlier {
+                frame.sweep(columns, |frame, column| {
+                    let value = frame.code.reload(&recent, &(&offset + &column));
+                    frame.code.accumulate(op, earlier, &(&offset + column), value);
+                    Vec::new()
+                });
+            }
+        });
+        if let Some(total) = total {
+            self.sweep(columns, |frame, column| {
+                let value = frame.code.reload(earlier.as_ref().unwrap_or(&recent), &(&offset + &column));
+                frame.code.store(target, &(total + column), value);
+                Vec::new()
+            });
+        }
+    }
+}

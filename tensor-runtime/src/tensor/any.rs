@@ -214,6 +214,19 @@ impl AnyTensor {
         Ok(result)
     }
 
+    /// A tensor whose bytes `fill` writes. Any byte but 0 is `true`.
+    #[cfg(feature = "files")]
+    pub(crate) fn from_bytes(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        let mut tensor = AnyTensor::zeros(dtype, shape)?;
+        // SAFETY: nobody else has these bytes, and they are made valid below before anybody sees them as elements.
+        let bytes = unsafe { slice::from_raw_parts_mut(tensor.pointer_mut()?, tensor.count * dtype.size()) };
+        fill(bytes)?;
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+
     /// Sets each element, in order, to the nearest value to what `value` gives for its position.
     pub(crate) fn fill_with(&mut self, value: &mut dyn FnMut(usize) -> f64) -> Result<()> {
         with_element!(self.dtype, E => {

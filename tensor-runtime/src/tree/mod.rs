@@ -82,7 +82,14 @@ pub trait Tree: Leaves + Sized {
     /// Reads a checkpoint whose names, layouts or float types differ from the struct's.
     #[cfg(feature = "files")]
     fn load_with(path: impl AsRef<Path>, options: crate::LoadOptions<'_>) -> Result<Self> {
-        assemble(crate::files::load_leaves(path.as_ref(), Self::SCHEMA, &options)?)
+        assemble(crate::files::load_leaves(path.as_ref(), Self::SCHEMA, &options, &[])?)
+    }
+
+    /// Replaces the leaves that a checkpoint has, and keeps the others. After an error no leaf has changed.
+    #[cfg(feature = "files")]
+    fn load_some(&mut self, path: impl AsRef<Path>, options: crate::LoadOptions<'_>) -> Result<()> {
+        *self = assemble(crate::files::load_leaves(path.as_ref(), Self::SCHEMA, &options, &self.leaves())?)?;
+        Ok(())
     }
 
     /// Writes a safetensors file. If it fails or is interrupted, what was at `path` stays whole.

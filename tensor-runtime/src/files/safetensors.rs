@@ -1,0 +1,86 @@
+//! The safetensors format: the length of a JSON header, the header, and the tensors' bytes.
+
+use std::fs::File;
+use std::path::Path;
+use std::string::ToString;
+use std::vec::Vec;
+
+use safetensors::tensor::{Dtype, Metadata};
+use serde_json::{Map, json};
+
+use super::archive::{check_data, header};
+use super::stored::{Encoding, Entry};
+use super::{about, atomic};
+use crate::error::{Result, error};
+use crate::tensor::AnyTensor;
+
+/// Raised when the names or the meaning of saved leaves change.
+const FORMAT_VERSION: u64 = 1;
+const VERSION_KEY: &str = "tensor_dsl_format";
+const METADATA_KEY: &str = "__metadata__";
+
+const TYPES: [(Dtype, Encoding); 13] = [
+    (Dtype::F16, Encoding::Float(2)),
+    (Dtype::F32, Encoding::Float(4)),
+    (Dtype::F64, Encoding::Float(8)),
+    (Dtype::BF16, Encoding::BFloat),
+    (Dtype::I8, Encoding::Signed(1)),
+    (Dtype::I16, Encoding::Signed(2)),
+    (Dtype::I32, Encoding::Signed(4)),
+    (Dtype::I64, Encoding::Signed(8)),
+    (Dtype::U8, Encoding::Unsigned(1)),
+    (Dtype::U16, Encoding::Unsigned(2)),
+    (Dtype::U32, Encoding::Unsigned(4)),
+    (Dtype::U64, Encoding::Unsigned(8)),
+    (Dtype::BOOL, Encoding::Bool),
+];
+
+/// The format has no magic number, but a length's high bytes are zero, and the header opens with a brace.
+pub(super) fn begins(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, _, _, 0, 0, 0, b'{', ..])
+}
+
+pub(super) fn list(file: &mut File, length: u64) -> Result<Vec<Entry>> {
+    let header_bytes = header(file, 8, length)?.iter().rfold(0, |bytes, &byte| bytes << 8 | u64::from(byte));
+    let metadata: Metadata = serde_json::from_slice(&header(file, header_bytes, length - 8)?)
+        .map_err(|error| error!(Format, "its safetensors header is damaged: {error}"))?;
+    if let Some(version) = metadata.metadata().as_ref().and_then(|fields| fields.get(VERSION_KEY))
+        && !version.parse().is_ok_and(|version: u64| version <= FORMAT_VERSION)
+    {
+        return Err(error!(Format, "it has format version {version}, and this release reads up to {FORMAT_VERSION}"));
+    }
+    let start = 8 + header_bytes;
+    check_data(metadata.data_len() as u64, length - start)?;
+    let entries = metadata.tensors().into_iter().map(|(name, info)| {
+        let encoding = TYPES.iter().find(|(dtype, _)| *dtype == info.dtype).map(|&(_, encoding)| encoding);
+        let offset = start + info.data_offsets.0 as u64;
+        Entry::row_major(name, encoding.ok_or_else(|| info.dtype.to_string()), info.shape.clone(), offset)
+    });
+    let mut entries: Vec<Entry> = entries.collect();
+    entries.sort_unstable_by(|a, b| (a.offset, &a.name).cmp(&(b.offset, &b.name)));
+    Ok(entries)
+}
+
+/// Equal tensors give equal files.
+pub(crate) fn save(path: &Path, tensors: &[(&str, &AnyTensor)]) -> Result<()> {
+    // The widest types go first, so that every tensor is aligned for readers that map the file.
+    let mut tensors = tensors.to_vec();
+    tensors.sort_by_key(|(_, tensor)| core::cmp::Reverse(tensor.dtype().size()));
+    // `transformers` refuses a file whose metadata does not name a framework with the same layout.
+    let versions = json!({ "format": "pt", VERSION_KEY: FORMAT_VERSION.to_string() });
+    let (mut fields, mut end) = (Map::from_iter([(METADATA_KEY.into(), versions)]), 0);
+    for (name, tensor) in &tensors {
+        let dtype = TYPES.iter().find(|(_, encoding)| *encoding == Encoding::of(tensor.dtype())).map(|(dtype, _)| dtype);
+        let offsets = [end, end + tensor.as_bytes().len()];
+        end = offsets[1];
+        let field = json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": offsets });
+        if fields.insert(name.to_string(), field).is_some() {
+            return Err(about(path, "write", error!(Name, "the name `{name}` is taken")));
+        }
+    }
+    let mut header = serde_json::Value::Object(fields).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let length = (header.len() as u64).to_le_bytes();
+    let parts = [&length[..], &header].into_iter().chain(tensors.iter().map(|(_, tensor)| tensor.as_bytes()));
+    atomic::write(path, &parts.collect::<Vec<_>>()).map_err(|error| about(path, "write", super::io(error)))
+}

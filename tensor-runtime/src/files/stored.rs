@@ -1,0 +1,165 @@
+//! One tensor as it lies in a file, and reading it piece by piece, so that there is never a second copy.
+
+use std::io::Read;
+use std::string::String;
+use std::vec::Vec;
+
+use half::{bf16, f16};
+use tensor_abi::DType;
+
+use super::io;
+use crate::error::{Result, error};
+use crate::tensor::AnyTensor;
+
+/// How many elements are converted at a time.
+const CHUNK: usize = 1 << 14;
+
+/// How each element is stored. The numbers are sizes in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Float(usize),
+    BFloat,
+    Signed(usize),
+    Unsigned(usize),
+    Bool,
+}
+
+impl Encoding {
+    pub(super) fn of(dtype: DType) -> Encoding {
+        match dtype {
+            DType::BF16 => Encoding::BFloat,
+            DType::U8 => Encoding::Unsigned(1),
+            DType::Bool => Encoding::Bool,
+            _ if dtype.is_float() => Encoding::Float(dtype.size()),
+            _ => Encoding::Signed(dtype.size()),
+        }
+    }
+
+    pub(super) fn size(self) -> usize {
+        match self {
+            Encoding::Float(size) | Encoding::Signed(size) | Encoding::Unsigned(size) => size,
+            Encoding::BFloat => 2,
+            Encoding::Bool => 1,
+        }
+    }
+
+    /// The nearest of our types.
+    pub(super) fn dtype(self) -> DType {
+        match self {
+            Encoding::Float(2) => DType::F16,
+            Encoding::Float(_) => DType::F32,
+            Encoding::BFloat => DType::BF16,
+            Encoding::Unsigned(1) => DType::U8,
+            Encoding::Signed(..=4) | Encoding::Unsigned(2) => DType::I32,
+            Encoding::Signed(_) | Encoding::Unsigned(_) => DType::I64,
+            Encoding::Bool => DType::Bool,
+        }
+    }
+
+    /// The bits in `dtype`, which is of the same kind, of the element whose own bits are `bits`.
+    fn convert(self, bits: u64, dtype: DType) -> Result<u64> {
+        let float = |value: f64| match dtype {
+            DType::F16 => u64::from(f16::from_f64(value).to_bits()),
+            DType::BF16 => u64::from(bf16::from_f64(value).to_bits()),
+            _ => u64::from((value as f32).to_bits()),
+        };
+        let integer = |value: i128| {
+            let fits = match dtype {
+                DType::U8 => u8::try_from(value).is_ok(),
+                DType::I32 => i32::try_from(value).is_ok(),
+                _ => i64::try_from(value).is_ok(),
+            };
+            if fits { Ok(value as u64) } else { Err(error!(Type, "its element {value} does not fit {dtype}")) }
+        };
+        match self {
+            Encoding::Float(2) => Ok(float(f16::from_bits(bits as u16).to_f64())),
+            Encoding::Float(4) => Ok(float(f32::from_bits(bits as u32).into())),
+            Encoding::Float(_) => Ok(float(f64::from_bits(bits))),
+            Encoding::BFloat => Ok(float(bf16::from_bits(bits as u16).to_f64())),
+            Encoding::Signed(size) => integer((((bits << (64 - 8 * size)) as i64) >> (64 - 8 * size)).into()),
+            Encoding::Unsigned(_) | Encoding::Bool => integer(bits.into()),
+        }
+    }
+}
+
+pub(super) struct Entry {
+    pub(super) name: String,
+    /// Or the name of a type that we cannot read, which matters only if the tensor is wanted.
+    pub(super) encoding: Result<Encoding, String>,
+    pub(super) big_endian: bool,
+    /// Of the tensor that is read.
+    pub(super) shape: Vec<usize>,
+    /// Its axes in the order in which the file runs through them, slowest first.
+    pub(super) order: Vec<usize>,
+    /// Which of the archive's files holds it, and where. The file has been seen to be long enough.
+    pub(super) file: usize,
+    pub(super) offset: u64,
+}
+
+impl Entry {
+    pub(super) fn row_major(name: String, encoding: Result<Encoding, String>, shape: Vec<usize>, offset: u64) -> Entry {
+        Entry { name, encoding, big_endian: false, order: (0..shape.len()).collect(), shape, file: 0, offset }
+    }
+
+    pub(super) fn encoding(&self) -> Result<Encoding> {
+        self.encoding.clone().map_err(|name| error!(Type, "elements of type {name} are not supported"))
+    }
+
+    pub(super) fn transpose(&mut self) {
+        if let Some(second_last) = self.shape.len().checked_sub(2) {
+            self.shape.swap(second_last, second_last + 1);
+            self.order.iter_mut().filter(|axis| **axis >= second_last).for_each(|axis| *axis = 2 * second_last + 1 - *axis);
+        }
+    }
+
+    /// `reader` stands at the first element.
+    pub(super) fn read(&self, reader: &mut dyn Read, dtype: DType) -> Result<AnyTensor> {
+        let encoding = self.encoding()?;
+        let (same, from, to) = (encoding == Encoding::of(dtype), encoding.size(), dtype.size());
+        AnyTensor::from_bytes(dtype, &self.shape, |bytes| {
+            if same && !self.big_endian && self.order.is_sorted() {
+                return reader.read_exact(bytes).map_err(io);
+            }
+            let (mut walk, mut chunk, mut left) = (Walk::new(self), Vec::new(), bytes.len() / to);
+            while left > 0 {
+                chunk.resize(left.min(CHUNK) * from, 0);
+                left -= left.min(CHUNK);
+                reader.read_exact(&mut chunk).map_err(io)?;
+                for element in chunk.chunks_exact(from) {
+                    let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+                    let bits = if self.big_endian { element.iter().fold(0, append) } else { element.iter().rfold(0, append) };
+                    let bits = if same { bits } else { encoding.convert(bits, dtype)? };
+                    let place = &mut bytes[walk.step() * to..][..to];
+                    place.iter_mut().zip(bits.to_le_bytes()).for_each(|(place, byte)| *place = byte);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The row-major position of each element, in the file's order.
+struct Walk {
+    /// The index, extent and stride of each axis, fastest first.
+    axes: Vec<(usize, usize, usize)>,
+    position: usize,
+}
+
+impl Walk {
+    fn new(entry: &Entry) -> Walk {
+        let axis = |&axis: &usize| (0, entry.shape[axis], entry.shape[axis + 1..].iter().product());
+        Walk { axes: entry.order.iter().rev().map(axis).collect(), position: 0 }
+    }
+
+    fn step(&mut self) -> usize {
+        let current = self.position;
+        for (index, extent, stride) in &mut self.axes {
+            if *index + 1 < *extent {
+                (*index, self.position) = (*index + 1, self.position + *stride);
+                break;
+            }
+            (*index, self.position) = (0, self.position - *index * *stride);
+        }
+        current
+    }
+}

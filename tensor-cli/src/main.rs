@@ -1,3 +1,48 @@
-//! The `tensor` command.
+//! The `tensor` command: checks, shows, runs and times the functions of a `.tensor` file.
 
-fn main() {}
+mod agreement;
+mod aot;
+mod bench;
+mod inputs;
+mod run;
+mod usage;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tensor_runtime::{Error, ErrorKind, Executor};
+use usage::Command;
+
+/// Why a program or an input is refused.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let Err(error) = execute(Command::parse()) else { return ExitCode::SUCCESS };
+    // A mistake in the source says `error:` itself, after its place.
+    let placed = error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::Compile);
+    let _ = writeln!(io::stderr(), "{}{error}", if placed { "" } else { "error: " });
+    ExitCode::FAILURE
+}
+
+fn execute(command: Command) -> Result {
+    match command {
+        Command::Check(source) => Ok(source.open()?.check()?),
+        Command::Dump { function, stage, format } => {
+            let text = function.configure(Executor::new()).dump(&function.open()?, stage, format)?;
+            print(text.trim_end())
+        }
+        Command::Run(run) => run::run(&run),
+        Command::Bench(bench) => bench::bench(&bench),
+    }
+}
+
+/// Writes a line to standard output. A reader that has gone away, as `head` does, is no error.
+fn print(text: impl Display) -> Result {
+    let mut out = io::BufWriter::new(io::stdout());
+    match writeln!(out, "{text}").and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot print: {error}").into()),
+        _ => Ok(()),
+    }
+}

@@ -23,6 +23,8 @@ mod files;
 mod function;
 #[cfg(feature = "jit")]
 mod jit;
+#[cfg(feature = "eager")]
+mod profile;
 mod run;
 mod tensor;
 mod tree;
@@ -38,6 +40,8 @@ pub use executor::Executor;
 pub use files::LoadOptions;
 pub use function::Function;
 pub use half::{bf16, f16};
+#[cfg(feature = "eager")]
+pub use profile::{LaunchProfile, Limits, Profile};
 pub use run::{Execute, Workspace};
 #[cfg(feature = "std")]
 pub use tensor::Tensors;

@@ -46,16 +46,34 @@ unsafe fn copy_sign<S: Simd>(magnitude: S::Float, sign: S::Float) -> S::Float {
     S::from_bits(S::int_or(S::to_bits(S::abs(magnitude)), sign))
 }
 
+/// The difference between the exponent biases of `f32` and `f16`, in place. The conversions are written out because
+/// the command builds this module with no other crate at hand.
+const REBIAS: u32 = (127 - 15) << 23;
+
 /// The value of the `f16` with these bits.
 #[inline]
 pub fn from_f16(bits: u16) -> f32 {
-    half::f16::from_bits(bits).to_f32()
+    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
+    let wide = match size {
+        ..0x0400 => (size as f32 / (1 << 24) as f32).to_bits(),
+        0x0400..0x7c00 => (size << 13) + REBIAS,
+        _ => size << 13 | 0x7f80_0000,
+    };
+    f32::from_bits(sign | wide)
 }
 
 /// The bits of the nearest `f16`, ties to even.
 #[inline]
 pub fn to_f16(x: f32) -> u16 {
-    half::f16::from_f32(x).to_bits()
+    let (sign, size) = (x.to_bits() >> 16 & 0x8000, x.abs().to_bits());
+    let narrow = match size {
+        // The last place of a float from 0.5 up is that of a subnormal `f16`, so the addition does the rounding.
+        ..0x3880_0000 => (x.abs() + 0.5).to_bits() - 0.5f32.to_bits(),
+        0x3880_0000..0x4780_0000 => (size - REBIAS + 0xfff + (size >> 13 & 1)) >> 13,
+        0x4780_0000..=0x7f80_0000 => 0x7c00,
+        _ => 0x7e00 | size >> 13 & 0x3ff,
+    };
+    (sign | narrow) as u16
 }
 
 /// The value of the `bf16` with these bits.
@@ -67,7 +85,8 @@ pub fn from_bf16(bits: u16) -> f32 {
 /// The bits of the nearest `bf16`, ties to even.
 #[inline]
 pub fn to_bf16(x: f32) -> u16 {
-    half::bf16::from_f32(x).to_bits()
+    let bits = x.to_bits();
+    (if x.is_nan() { bits >> 16 | 0x40 } else { (bits + 0x7fff + (bits >> 16 & 1)) >> 16 }) as u16
 }
 
 /// The value of the nearest `f16`.

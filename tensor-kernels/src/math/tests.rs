@@ -174,3 +174,16 @@ fn scalar_and_vector_rounding_agree() {
     assert_eq!([2049.0, 2051.0, 65520.0].map(round_f16), [2048.0, 2052.0, f32::INFINITY]);
     assert_eq!([257.0, 259.0].map(round_bf16), [256.0, 260.0]);
 }
+
+#[test]
+fn scalar_conversions_agree_with_the_half_crate() {
+    for bits in 0..=u16::MAX {
+        let (ours, theirs) = (super::from_f16(bits), half::f16::from_bits(bits).to_f32());
+        assert!(ours.to_bits() == theirs.to_bits() || ours.is_nan() && theirs.is_nan(), "{bits:#x}");
+    }
+    // Every tie, and its neighbours.
+    for x in (0..=u32::MAX).step_by(1 << 12).flat_map(|bits| [bits, bits + 1, bits + 0xfff]).map(f32::from_bits) {
+        assert_eq!(super::to_f16(x), half::f16::from_f32(x).to_bits(), "{x:e}");
+        assert_eq!(super::to_bf16(x), half::bf16::from_f32(x).to_bits(), "{x:e}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use core::array::from_fn;
 
-use half::{bf16, f16};
+use crate::math::{from_f16, to_bf16, to_f16};
 
 use super::{Isa, LANES, Simd, gather};
 
@@ -144,10 +144,10 @@ impl Simd for Portable {
 
         fn load(from: *const f32) -> F { *from.cast() }
         fn store(to: *mut f32, a: F) { *to.cast() = a }
-        fn load_f16(from: *const u16) -> F { lanes!(i => f16::from_bits(*from.add(i)).to_f32()) }
-        fn store_f16(to: *mut u16, a: F) { *to.cast() = a.map(f16::from_f32) }
+        fn load_f16(from: *const u16) -> F { lanes!(i => from_f16(*from.add(i))) }
+        fn store_f16(to: *mut u16, a: F) { *to.cast() = a.map(to_f16) }
         fn load_bf16(from: *const u16) -> F { lanes!(i => f32::from_bits(u32::from(*from.add(i)) << 16)) }
-        fn store_bf16(to: *mut u16, a: F) { *to.cast() = a.map(bf16::from_f32) }
+        fn store_bf16(to: *mut u16, a: F) { *to.cast() = a.map(to_bf16) }
         fn load_bool(from: *const u8) -> M { mask(lanes!(i => *from.add(i) != 0)) }
         fn store_bool(to: *mut u8, a: M) { *to.cast::<[u8; LANES]>() = lanes!(i => (a >> i & 1) as u8) }
         fn load_partial(from: *const f32, n: usize) -> F { gather(from, 1, n) }

@@ -13,6 +13,8 @@ use std::vec::Vec;
 use binding::Binding;
 use session::Resources;
 pub(crate) use session::Session;
+#[cfg(feature = "eager")]
+pub(crate) use session::Timings;
 use tensor_abi::Plan;
 
 use crate::backend::Backend;

@@ -42,8 +42,7 @@ impl Memory {
 pub(crate) struct Timings {
     pub(crate) function: usize,
     pub(crate) calls: u32,
-    /// With how often each ran.
-    pub(crate) launches: Vec<(Duration, u64)>,
+    pub(crate) launches: Vec<Duration>,
     /// The value of each of the plan's symbols in the last call.
     pub(crate) symbols: Vec<i64>,
 }
@@ -130,8 +129,8 @@ impl Observer for Watcher<'_> {
     fn launched(&mut self, launch: usize) {
         if let Some((timings, since)) = &mut self.timings {
             let now = Instant::now();
-            if let Some((time, runs)) = timings.launches.get_mut(launch) {
-                (*time, *runs) = (*time + (now - *since), *runs + 1);
+            if let Some(time) = timings.launches.get_mut(launch) {
+                *time += now - *since;
             }
             *since = now;
         }

@@ -117,7 +117,9 @@ impl Archive {
 fn list(path: &Path) -> Result<(File, Contents)> {
     // Looked at before it is opened, since opening a pipe would wait.
     match path.metadata().map_err(io)? {
-        kind if kind.is_dir() => return Err(error!(Format, "it is a folder without `{}`", STANDARD_NAMES.join("` or `"))),
+        kind if kind.is_dir() => {
+            return Err(error!(Format, "it is a folder without `{}`", STANDARD_NAMES.join("` or `")));
+        }
         kind if !kind.is_file() => return Err(error!(Format, "it is not a regular file")),
         _ => {}
     }

@@ -45,7 +45,10 @@ pub(crate) fn load_leaves(
     // PyTorch's batch norm keeps a count that ours has no use for.
     let unwanted = |name: &str| name.rsplit('.').next() == Some("num_batches_tracked");
     archive.entries.retain(|entry| !unwanted(&entry.name) || schema.paths().any(|path| path == entry.name));
-    let offers = archive.entries.iter().map(|entry| Ok(Offer { path: &entry.name, dtype: archive.dtype(entry)?, shape: &entry.shape }));
+    let offers = archive
+        .entries
+        .iter()
+        .map(|entry| Ok(Offer { path: &entry.name, dtype: archive.dtype(entry)?, shape: &entry.shape }));
     let mut offers = offers.collect::<Result<Vec<_>>>()?;
     let stored: std::collections::HashSet<&str> = offers.iter().map(|offer| offer.path).collect();
     let kept: Vec<_> = present.iter().filter(|(path, _)| !stored.contains(path)).collect();
@@ -98,7 +101,9 @@ impl<E: Element> Tensor<E> {
     ///
     /// Any float type is converted to any other, and any integer type to one that holds its values.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let dtype = |stored: DType| match (stored.is_float(), stored.is_integer()) == (E::DTYPE.is_float(), E::DTYPE.is_integer()) {
+        let dtype = |stored: DType| match (stored.is_float(), stored.is_integer())
+            == (E::DTYPE.is_float(), E::DTYPE.is_integer())
+        {
             true => Ok(E::DTYPE),
             false => Err(error!(Type, "its elements are {stored}, not {}", E::DTYPE)),
         };

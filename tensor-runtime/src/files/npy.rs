@@ -42,13 +42,20 @@ pub(super) fn list(file: &mut File, length: u64) -> Result<Entry> {
     let text: String = String::from_utf8_lossy(&text).replace('"', "'").split_whitespace().collect();
     let damaged = |key: &str| error!(Format, "its `.npy` header has no valid `{key}`");
     let value = |key: &str| text.split_once(&format!("'{key}':")).map(|(_, rest)| rest).ok_or_else(|| damaged(key));
-    let enclosed = |key, open, close| value(key)?.strip_prefix(open).and_then(|rest| rest.split_once(close)).map(|(inner, _)| inner).ok_or_else(|| damaged(key));
+    let enclosed = |key, open, close| {
+        value(key)?
+            .strip_prefix(open)
+            .and_then(|rest| rest.split_once(close))
+            .map(|(inner, _)| inner)
+            .ok_or_else(|| damaged(key))
+    };
 
     if value("descr")?.starts_with('[') {
         return Err(error!(Type, "it holds records, not numbers"));
     }
     let descr = enclosed("descr", '\'', '\'')?;
-    let Some(&(_, encoding)) = TYPES.iter().find(|(code, _)| *code == descr.trim_start_matches(['<', '>', '|', '='])) else {
+    let Some(&(_, encoding)) = TYPES.iter().find(|(code, _)| *code == descr.trim_start_matches(['<', '>', '|', '=']))
+    else {
         let what = if descr.ends_with('O') { "pickled Python objects" } else { "elements that are not supported" };
         return Err(error!(Type, "it holds {what} (`{:.16}`)", descr));
     };

@@ -70,7 +70,8 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &AnyTensor)]) -> Result<()> {
     let versions = json!({ "format": "pt", VERSION_KEY: FORMAT_VERSION.to_string() });
     let (mut fields, mut end) = (Map::from_iter([(METADATA_KEY.into(), versions)]), 0);
     for (name, tensor) in &tensors {
-        let dtype = TYPES.iter().find(|(_, encoding)| *encoding == Encoding::of(tensor.dtype())).map(|(dtype, _)| dtype);
+        let dtype =
+            TYPES.iter().find(|(_, encoding)| *encoding == Encoding::of(tensor.dtype())).map(|(dtype, _)| dtype);
         let offsets = [end, end + tensor.as_bytes().len()];
         end = offsets[1];
         let field = json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": offsets });

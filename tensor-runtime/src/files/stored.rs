@@ -108,7 +108,10 @@ impl Entry {
     pub(super) fn transpose(&mut self) {
         if let Some(second_last) = self.shape.len().checked_sub(2) {
             self.shape.swap(second_last, second_last + 1);
-            self.order.iter_mut().filter(|axis| **axis >= second_last).for_each(|axis| *axis = 2 * second_last + 1 - *axis);
+            self.order
+                .iter_mut()
+                .filter(|axis| **axis >= second_last)
+                .for_each(|axis| *axis = 2 * second_last + 1 - *axis);
         }
     }
 
@@ -127,7 +130,8 @@ impl Entry {
                 reader.read_exact(&mut chunk).map_err(io)?;
                 for element in chunk.chunks_exact(from) {
                     let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-                    let bits = if self.big_endian { element.iter().fold(0, append) } else { element.iter().rfold(0, append) };
+                    let bits =
+                        if self.big_endian { element.iter().fold(0, append) } else { element.iter().rfold(0, append) };
                     let bits = if same { bits } else { encoding.convert(bits, dtype)? };
                     let place = &mut bytes[walk.step() * to..][..to];
                     place.iter_mut().zip(bits.to_le_bytes()).for_each(|(place, byte)| *place = byte);

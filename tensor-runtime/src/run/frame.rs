@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use tensor_abi::{Access, DType, Leaf, Plan, Size};
+use tensor_abi::{Access, DType, Leaf, Plan, Size, floor_div};
 
 use super::memory::{Needs, Sizes};
 use crate::error::{Error, Result, bracketed, error};
@@ -183,7 +183,7 @@ impl<'a> Frame<'a> {
                 Size::Given(index) => self.given[index as usize],
                 Size::Add(a, b) => at(a).saturating_add(at(b)),
                 Size::Mul(a, b) => at(a).saturating_mul(at(b)),
-                Size::Div(a, b) => divide(at(a), at(b)),
+                Size::Div(a, b) => floor_div(at(a), at(b)),
                 Size::Min(a, b) => at(a).min(at(b)),
                 Size::Max(a, b) => at(a).max(at(b)),
             };
@@ -216,13 +216,5 @@ impl<'a> Frame<'a> {
     #[cold]
     fn miscounted(&self) -> Error {
         error!(Name, "the operands of this call are not those of `{}`", self.plan.name)
-    }
-}
-
-fn divide(a: i64, b: i64) -> i64 {
-    match b {
-        0 => 0,
-        -1 => a.saturating_neg(),
-        _ => a / b - i64::from(a % b != 0 && (a < 0) != (b < 0)),
     }
 }

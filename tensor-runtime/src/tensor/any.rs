@@ -216,7 +216,11 @@ impl AnyTensor {
 
     /// A tensor whose bytes `fill` writes. Any byte but 0 is `true`.
     #[cfg(feature = "files")]
-    pub(crate) fn from_bytes(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+    pub(crate) fn from_bytes(
+        dtype: DType,
+        shape: &[usize],
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
         let mut tensor = AnyTensor::zeros(dtype, shape)?;
         // SAFETY: nobody else has these bytes, and they are made valid below before anybody sees them as elements.
         let bytes = unsafe { slice::from_raw_parts_mut(tensor.pointer_mut()?, tensor.count * dtype.size()) };

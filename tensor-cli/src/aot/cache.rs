@@ -1,0 +1,81 @@
+//! The folder of built libraries, each found by a hash of its source.
+
+use std::env::{self, consts::DLL_EXTENSION};
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::project;
+use crate::Result;
+
+/// Past this many libraries, the older half is removed.
+const MAX_LIBRARIES: usize = 1000;
+
+/// Never a shared temporary folder: what lies here is loaded as code.
+fn root() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user =
+        variable("XDG_CACHE_HOME").or(variable("LOCALAPPDATA")).or(env::home_dir().map(|home| home.join(".cache")));
+    let root = variable("TENSOR_CACHE").or(user.map(|user| user.join("tensor-dsl")));
+    Ok(std::path::absolute(root.ok_or("there is no home folder: set TENSOR_CACHE to a folder for `aot` to build in")?)?)
+}
+
+fn hash(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+fn holds(path: &Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
+}
+
+/// Calls `load` with the library built from `source`, while no other process can change the cache.
+pub fn with_library<T>(source: &str, load: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let files = project::files();
+    let workspace = root()?.join(hash(&files));
+    let failed =
+        |error| format!("cannot use the cache `{}`: {error}; TENSOR_CACHE chooses another", workspace.display());
+    let libraries = workspace.join("libraries");
+    let lock = fs::create_dir_all(&libraries).and_then(|()| File::create(workspace.join("lock"))).map_err(failed)?;
+    lock.lock().map_err(failed)?;
+
+    let text = libraries.join(hash(source)).with_extension("rs");
+    let library = text.with_extension(DLL_EXTENSION);
+    // The text is compared, so two sources with one hash only cost a build.
+    if !(holds(&text, source) && library.is_file()) {
+        let _ = fs::remove_file(&library);
+        prune(&libraries)
+            .and_then(|()| unpack(&workspace, &files))
+            .and_then(|()| fs::write(&text, source))
+            .map_err(failed)?;
+        // Cargo's own file has another link, which a later build may write through.
+        let (built, partial) = (project::build(&workspace, &text)?, libraries.join("partial"));
+        fs::copy(built, &partial).and_then(|_| fs::rename(&partial, &library)).map_err(failed)?;
+    }
+    load(&library)
+}
+
+/// Leaves files that are right alone, so that cargo does not build them again.
+fn unpack(workspace: &Path, files: &[(&str, String)]) -> io::Result<()> {
+    for (path, text) in files.iter().map(|(path, text)| (workspace.join(path), text)) {
+        if !holds(&path, text) {
+            fs::create_dir_all(path.parent().unwrap_or(workspace))?;
+            fs::write(path, text)?;
+        }
+    }
+    Ok(())
+}
+
+fn prune(libraries: &Path) -> io::Result<()> {
+    let dated = |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
+    let mut files: Vec<_> = fs::read_dir(libraries)?.flatten().filter_map(dated).collect();
+    // Each library lies beside its source.
+    if files.len() > 2 * MAX_LIBRARIES {
+        files.sort();
+        // One that is in use may not be removable, and is tried again next time.
+        files[..MAX_LIBRARIES].iter().for_each(|(_, path)| drop(fs::remove_file(path)));
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! The command line. Whatever is refused here exits with status 2.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, value_parser};
+use tensor_runtime::{Backend, Constant, Executor, Format, Function, Module, Pass, Stage};
+
+use crate::Result;
+
+#[cfg(feature = "jit")]
+const DEFAULT_BACKENDS: (&str, &str) = ("jit", "eager,aot,jit");
+#[cfg(not(feature = "jit"))]
+const DEFAULT_BACKENDS: (&str, &str) = ("eager", "eager,aot");
+
+/// Checks, shows, runs and times the functions of a .tensor file.
+#[derive(Parser)]
+#[command(name = "tensor", version, long_about = None, arg_required_else_help = true)]
+pub enum Command {
+    /// Report every mistake in a file
+    Check(Source),
+    /// Show a function at one stage of its compilation
+    Dump {
+        #[command(flatten)]
+        function: Target,
+        /// What to show
+        #[arg(long, default_value = "graph", value_parser = one_of(Stage::ALL, Stage::name))]
+        stage: Stage,
+        /// How to show it; a page of HTML holds every stage
+        #[arg(long, default_value = "text", value_parser = one_of(Format::ALL, Format::name))]
+        format: Format,
+    },
+    /// Call a function, and print or save its result
+    Run(Run),
+    /// Check that the backends agree on a function, and time each
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The .tensor file
+    file: PathBuf,
+    /// Replace the value of a const
+    #[arg(long = "const", value_name = "NAME=VALUE", value_parser = constant)]
+    constants: Vec<(String, Constant)>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    #[command(flatten)]
+    source: Source,
+    /// The pub fn; a method is Type::name
+    #[arg(long = "fn", value_name = "NAME")]
+    name: String,
+    /// Switch optimisations off, to narrow down a wrong result
+    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = one_of(Pass::ALL, Pass::name))]
+    without: Vec<Pass>,
+    /// Stop at the first NaN or infinity, and name the line that made it
+    #[arg(long)]
+    check_finite: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct Inputs {
+    /// Read tensors by name from FILE.safetensors, or one argument from ARG=FILE.safetensors or ARG=FILE.npy
+    #[arg(long = "input", value_name = "[ARG=]FILE")]
+    pub files: Vec<PathBuf>,
+    /// Give an argument its initial values
+    #[arg(long, value_name = "ARG")]
+    pub init: Vec<String>,
+    /// The seed of initial and made-up values
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// Give a usize argument or a symbolic size
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = size)]
+    pub sizes: Vec<(String, usize)>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub function: Target,
+    /// What runs the kernels
+    #[arg(long, default_value = DEFAULT_BACKENDS.0, value_parser = one_of(Backend::ALL, Backend::name))]
+    pub backend: Backend,
+    /// Call it this many times, carrying &mut arguments from call to call
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    pub repeat: u64,
+    /// Save the last result and each &mut argument as safetensors, instead of printing them
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    pub function: Target,
+    /// What to compare
+    #[arg(long = "backend", value_name = "BACKEND,...", value_delimiter = ',', default_value = DEFAULT_BACKENDS.1)]
+    #[arg(value_parser = one_of(Backend::ALL, Backend::name))]
+    pub backends: Vec<Backend>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    pub json: bool,
+    /// Also show each kernel's time, source lines and rates
+    #[arg(long)]
+    pub profile: bool,
+    /// How long to time each backend
+    #[arg(long, value_name = "SECONDS", default_value_t = 1.0, value_parser = amount)]
+    pub seconds: f64,
+    /// How far backends may differ, as a share of a tensor's largest value
+    #[arg(long, value_name = "SHARE", default_value_t = 2e-3, value_parser = amount)]
+    pub tolerance: f64,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+impl Source {
+    pub fn open(&self) -> Result<Module> {
+        let mut module = Module::open(&self.file)?;
+        self.constants.iter().try_for_each(|(name, value)| module.set_const(name, *value))?;
+        Ok(module)
+    }
+}
+
+impl Target {
+    pub fn open(&self) -> Result<Function> {
+        Ok(self.source.open()?.function(&self.name)?)
+    }
+
+    pub fn configure(&self, executor: Executor) -> Executor {
+        self.without.iter().copied().fold(executor, Executor::without).check_finite(self.check_finite)
+    }
+}
+
+fn one_of<T: Copy + Send + Sync>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
+    let named = move |wanted: String| all.iter().copied().find(|&each| name(each) == wanted).ok_or("unknown name");
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(named)
+}
+
+fn size(text: &str) -> std::result::Result<(String, usize), &'static str> {
+    let parsed = text.split_once('=').and_then(|(name, size)| Some((name.into(), size.parse().ok()?)));
+    parsed.ok_or("write a name and a whole number, as in B=32")
+}
+
+fn constant(text: &str) -> std::result::Result<(String, Constant), &'static str> {
+    let value = |text: &str| {
+        let whole = text.parse::<i64>().map(Constant::from).ok();
+        whole.or(text.parse::<f64>().map(Constant::from).ok()).or(text.parse::<bool>().map(Constant::from).ok())
+    };
+    let parsed = text.split_once('=').and_then(|(name, text)| Some((name.into(), value(text)?)));
+    parsed.ok_or("write a name and a number, true or false, as in LAYERS=4")
+}
+
+fn amount(text: &str) -> std::result::Result<f64, &'static str> {
+    text.parse().ok().filter(|amount| (0.0..=1e6).contains(amount)).ok_or("write a number from 0 to a million")
+}

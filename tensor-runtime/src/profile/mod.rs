@@ -1,0 +1,120 @@
+//! Where a function's time goes, launch by launch.
+
+mod limits;
+mod table;
+
+use core::time::Duration;
+use std::collections::BTreeSet;
+use std::string::{String, ToString};
+use std::vec::Vec;
+
+pub use limits::Limits;
+use tensor_ir::dim::{Atom, Dim};
+use tensor_ir::graph::Phase;
+use tensor_ir::program::{LaunchReport, Program};
+
+use crate::error::{Result, error};
+use crate::executor::{Executor, Timings};
+use crate::function::Function;
+
+/// The time of each launch of a function, from [`Executor::profile`].
+///
+/// Printing it gives a table, slowest first, set against this machine's [`Limits`], which the first printing measures.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The function's name.
+    pub function: String,
+    /// How many calls were timed.
+    pub calls: u32,
+    /// The most threads that they could use.
+    pub threads: usize,
+    /// In the order of the `kernels` stage. The body of a loop stands once.
+    pub launches: Vec<LaunchProfile>,
+}
+
+/// One launch's share of a call: means over the calls, and counts for the sizes of the last.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LaunchProfile {
+    /// The kernel's number in the dumps. Launches of equal code have the same.
+    pub kernel: usize,
+    /// What it is, such as `map`, `rows`, `product` or `attention`.
+    pub kind: &'static str,
+    /// `forward`, `backward` or `update`: the latest part of a training step that it has work from.
+    pub phase: &'static str,
+    /// The file and number of each source line that it has work from.
+    pub lines: Vec<(String, u32)>,
+    /// Its time.
+    pub time: Duration,
+    /// Its floating-point operations.
+    pub flops: u64,
+    /// The bytes that it reads and writes.
+    pub bytes: u64,
+}
+
+impl Profile {
+    /// The time of all launches in one call.
+    pub fn total(&self) -> Duration {
+        self.launches.iter().map(|launch| launch.time).sum()
+    }
+}
+
+impl Executor {
+    /// Times each launch in the calls of `function` that `calls` makes on this executor.
+    ///
+    /// Call the function once beforehand, so that first touches of memory are not counted. Outside this method a
+    /// launch reads no clock.
+    pub fn profile(&mut self, function: &Function, calls: impl FnOnce(&mut Executor) -> Result<()>) -> Result<Profile> {
+        let compiled = function.compiled(&self.variant_for(function)?)?;
+        let recompiled;
+        let program = match &compiled {
+            Some(compiled) => &compiled.program,
+            None => {
+                // The macro keeps no record of what each launch is, but the same source compiles to the same program.
+                recompiled = function.program(&self.variant_for(function)?)?;
+                if crate::run::launches(&function.emitted_code()?.plan.steps) != recompiled.launches.len() {
+                    return Err(error!(Backend, "`{}` was built with passes switched off", function.name()));
+                }
+                &recompiled
+            }
+        };
+        let launches = std::vec![Duration::ZERO; program.launches.len()];
+        self.resources.timings = Some(Timings { function: function.id(), launches, ..Timings::default() });
+        let outcome = calls(self);
+        let timings = self.resources.timings.take().filter(|timings| timings.calls > 0);
+        outcome?;
+        let timings = timings.ok_or_else(|| error!(Name, "`{}` was not called on this executor", function.name()))?;
+        let launches = program.launches.iter().zip(&timings.launches);
+        Ok(Profile {
+            function: function.name().into(),
+            calls: timings.calls,
+            threads: self.resources.threads(),
+            launches: launches.map(|(report, &time)| describe(program, report, &timings, time)).collect(),
+        })
+    }
+}
+
+fn describe(program: &Program, report: &LaunchReport, timings: &Timings, time: Duration) -> LaunchProfile {
+    let symbol = |atom: &Atom| {
+        let named = |symbol: &tensor_abi::Symbol| matches!(atom, Atom::Symbol(name) if **name == *symbol.name);
+        program.plan.symbols.iter().position(named).map_or(0, |at| timings.symbols[at])
+    };
+    let in_a_call = |once: &Dim| (once * &report.repeats).evaluate(&symbol).max(0) as u64;
+    let origins = || report.nodes.iter().map(|&node| &program.optimized.graph[node].origin);
+    let places = origins().map(|origin| &origin.location).filter(|place| place.line > 0);
+    let lines: BTreeSet<_> = places.map(|place| (place.file.to_string(), place.line)).collect();
+    LaunchProfile {
+        kernel: report.kernel,
+        kind: report.kind,
+        phase: match origins().map(|origin| origin.phase).max().unwrap_or_default() {
+            Phase::Forward => "forward",
+            Phase::Backward => "backward",
+            Phase::Update => "update",
+        },
+        lines: lines.into_iter().collect(),
+        time: time / timings.calls,
+        flops: in_a_call(&report.flops),
+        bytes: in_a_call(&report.bytes),
+    }
+}

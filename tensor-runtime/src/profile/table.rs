@@ -1,0 +1,54 @@
+//! A profile as a table.
+
+use core::fmt::{self, Display, Formatter};
+use std::path::Path;
+use std::vec::Vec;
+
+use super::{LaunchProfile, Limits, Profile};
+
+impl Profile {
+    /// Launches of one kernel for the same lines, as repeated layers have, summed; and how many each row stands for.
+    fn rows(&self) -> Vec<(LaunchProfile, usize)> {
+        let mut launches: Vec<_> = self.launches.iter().collect();
+        launches.sort_by_key(|launch| (launch.kernel, launch.kind, launch.phase, &launch.lines));
+        let groups =
+            launches.chunk_by(|a, b| (a.kernel, a.kind, a.phase, &a.lines) == (b.kernel, b.kind, b.phase, &b.lines));
+        let sum = |group: &[&LaunchProfile]| LaunchProfile {
+            time: group.iter().map(|launch| launch.time).sum(),
+            flops: group.iter().map(|launch| launch.flops).sum(),
+            bytes: group.iter().map(|launch| launch.bytes).sum(),
+            ..group[0].clone()
+        };
+        let mut rows: Vec<_> = groups.map(|group| (sum(group), group.len())).collect();
+        rows.sort_by_key(|(row, _)| core::cmp::Reverse(row.time));
+        rows
+    }
+}
+
+impl Display for Profile {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (total, limits) = (self.total(), Limits::measure(self.threads).ok());
+        let (name, launches, calls) = (&self.function, self.launches.len(), self.calls);
+        writeln!(f, "{name}: {total:.2?} a call in {launches} launches, the mean of {calls} calls")?;
+        if let Some(Limits { flops, bytes }) = limits {
+            let (threads, flops, bytes) = (self.threads, flops / 1e9, bytes / 1e9);
+            writeln!(f, "limits with threads = {threads}: {flops:.0} GFLOP/s, {bytes:.1} GB/s from memory")?;
+        }
+        write!(f, "      time  share  GFLOP/s    GB/s  of limit  kernel  times  kind       phase     source")?;
+        for (row, count) in self.rows() {
+            let seconds = row.time.as_secs_f64().max(1e-9);
+            let (flops, bytes) = (row.flops as f64 / seconds, row.bytes as f64 / seconds);
+            let share = 100.0 * seconds / total.as_secs_f64().max(1e-9);
+            let reached = limits.map_or(f64::NAN, |limits| 100.0 * (flops / limits.flops).max(bytes / limits.bytes));
+            write!(f, "\n{:>10.2?} {share:>5.1}% {:>8.1} {:>7.1} {reached:>8.0}%", row.time, flops / 1e9, bytes / 1e9)?;
+            write!(f, " {:>7} {count:>6}  {:<10} {:<8} ", row.kernel, row.kind, row.phase)?;
+            for lines in row.lines.chunk_by(|a, b| a.0 == b.0) {
+                write!(f, " {}", Path::new(&lines[0].0).file_name().unwrap_or_default().display())?;
+                for (at, (_, line)) in lines.iter().enumerate() {
+                    write!(f, "{}{line}", if at == 0 { ':' } else { ',' })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -27,6 +27,7 @@ impl DType {
     pub const ALL: &[DType] = &[Self::F32, Self::F16, Self::BF16, Self::I32, Self::I64, Self::U8, Self::Bool];
 
     /// The bytes that one element takes.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::Bool => 1,

@@ -78,7 +78,7 @@ pub(crate) struct Offsets<const N: usize>([MaybeUninit<isize>; N]);
 
 impl<const N: usize> Offsets<N> {
     #[inline(always)]
-    pub fn new() -> Self {
+    pub const fn new() -> Self {
         Self([const { MaybeUninit::uninit() }; N])
     }
 

@@ -148,12 +148,12 @@ impl Blocked<'_> {
     unsafe fn panels(&self, share: &Share, sum: &Range<usize>, scratch: *mut f32) -> Panels {
         let (isa, operand) = (self.job.isa, self.job.operands(self.schedule.swapped).1);
         let data = match self.schedule.supply {
-            Supply::InPlace => {
+            Supply::InPlace if padded(operand.length) <= (self.job.k - sum.end + 1) * operand.length => {
                 let stride = operand.inner.strides[2];
                 let data = operand.at(share.batch, sum.start as isize * stride + share.columns.start as isize);
                 return Panels::row_major(isa, data.cast(), stride);
             }
-            Supply::Local => {
+            Supply::InPlace | Supply::Local => {
                 pack_panels(isa, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
                 scratch
             }
@@ -192,6 +192,9 @@ impl Blocked<'_> {
     #[inline(never)]
     unsafe fn deliver_transposed(&self, share: &Share, tile: *const f32, stride: usize, strip: *mut f32) {
         let (job, width) = (self.job, share.rows.len());
+        if let Some(output) = job.output_at(share.slice, share.columns.start, 0).filter(|_| job.right.length == 1) {
+            return output.copy_from_nonoverlapping(tile, share.columns.len());
+        }
         let mut columns = Offsets::<MAX_ROWS>::new();
         let columns = columns.of(&Runs::strided(stride as isize), 0..width);
         for rows in pieces(share.columns.clone(), LANES) {

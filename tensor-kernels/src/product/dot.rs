@@ -1,5 +1,7 @@
 //! Products with very few rows or columns, as dot products that read the large operand once, in place.
 
+use core::ops::Range;
+
 use tensor_abi::{Axis, DType, Product, Task};
 
 use super::Epilogue;
@@ -21,7 +23,7 @@ const SUM_BLOCK: usize = 4096;
 /// Up to this depth neighbouring rows are read together, so that their sums can be stored together.
 const SHORT: usize = 256;
 const TINY_ELEMENTS: usize = 16 << 10;
-const PREFETCH_BYTES: usize = 1024;
+const PREFETCH_BYTES: isize = 1024;
 const TASKS_PER_THREAD: usize = 4;
 
 /// The dot product of each of `vectors` with each of the `rows` of `matrix`, all of `depth` contiguous elements.
@@ -68,7 +70,7 @@ unsafe fn short_dots<S: Simd, E: Element>(job: &Dots) {
             let first = next.min(matrix.count - STREAMS);
             let row = matrix.data.cast::<E>().wrapping_offset(first as isize * stride);
             let rows = [0, 1, 2, 3].map(|i| row.wrapping_offset(i * stride));
-            *out.add(first).cast() = S::reduce_sums(block::<S, E, false>(vector, rows, 0, depth));
+            *out.add(first).cast() = S::reduce_sums(block::<S, E, false>(vector, rows, 0..depth, &mut [0; 2]));
             next += STREAMS;
         }
         (vector, out) = (vector.wrapping_offset(vectors.stride), out.wrapping_add(job.out_strides[0]));
@@ -79,6 +81,9 @@ unsafe fn short_dots<S: Simd, E: Element>(job: &Dots) {
 unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
     let Dots { vectors, matrix, depth, out, out_strides, .. } = *job;
     let length = matrix.count.div_ceil(STREAMS);
+    // Several vectors each pass over the same rows, and each fetches its share of the next ones.
+    let lead = if vectors.count == 1 { PREFETCH_BYTES } else { matrix.stride * size_of::<E>() as isize };
+    let pace = (LANES * size_of::<E>()).div_ceil(vectors.count) as isize;
     for position in 0..length {
         let (mut numbers, mut rows) = ([0; STREAMS], [matrix.data.cast::<E>(); STREAMS]);
         for i in 0..STREAMS {
@@ -86,12 +91,13 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
             numbers[i] = (position + i * length).min(matrix.count - 1);
             rows[i] = rows[i].wrapping_offset(numbers[i] as isize * matrix.stride);
         }
+        let mut ahead = [lead, pace];
         for number in 0..vectors.count {
             let vector = vectors.data.wrapping_offset(number as isize * vectors.stride);
-            let mut totals = block::<S, E, true>(vector, rows, 0, depth.min(SUM_BLOCK));
+            let mut totals = block::<S, E, true>(vector, rows, 0..depth.min(SUM_BLOCK), &mut ahead);
             let mut start = SUM_BLOCK;
             while start < depth {
-                let sums = block::<S, E, true>(vector, rows, start, depth.min(start + SUM_BLOCK));
+                let sums = block::<S, E, true>(vector, rows, start..depth.min(start + SUM_BLOCK), &mut ahead);
                 for i in 0..STREAMS {
                     totals[i] = S::add(totals[i], sums[i]);
                 }
@@ -104,23 +110,24 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
     }
 }
 
+/// Prefetches `ahead` bytes into each row, moving on by `pace` at each step.
 #[inline(always)]
 unsafe fn block<S: Simd, E: Element, const PREFETCH: bool>(
     vector: *const f32,
     rows: [*const E; STREAMS],
-    mut k: usize,
-    end: usize,
+    Range { start: mut k, end }: Range<usize>,
+    [ahead, pace]: &mut [isize; 2],
 ) -> [S::Float; STREAMS] {
     let mut sums = [S::splat(0.0); STREAMS];
     while k + LANES <= end {
         let x = S::load(vector.add(k));
         for i in 0..STREAMS {
             if PREFETCH {
-                S::prefetch(rows[i].add(k).cast::<u8>().wrapping_add(PREFETCH_BYTES));
+                S::prefetch(rows[i].cast::<u8>().wrapping_offset(*ahead));
             }
             sums[i] = S::fma(x, E::load::<S>(rows[i].add(k)), sums[i]);
         }
-        k += LANES;
+        (k, *ahead) = (k + LANES, *ahead + *pace);
     }
     if k < end {
         let x = S::load_partial(vector.add(k), end - k);
@@ -201,7 +208,7 @@ impl<'a> Thin<'a> {
     }
 
     #[inline]
-    unsafe fn task(&self, slice: usize, rows: core::ops::Range<usize>, scratch: *mut f32) {
+    unsafe fn task(&self, slice: usize, rows: Range<usize>, scratch: *mut f32) {
         let (job, count) = (self.job, self.vectors.length);
         let (batch, sum) = job.slice(slice);
         let (packed, tile) = (scratch, scratch.add(job.room.packed));
@@ -225,7 +232,7 @@ impl<'a> Thin<'a> {
     }
 
     #[inline(never)]
-    unsafe fn pack(&self, batch: usize, sum: core::ops::Range<usize>, to: *mut f32) -> Rows<f32> {
+    unsafe fn pack(&self, batch: usize, sum: Range<usize>, to: *mut f32) -> Rows<f32> {
         let (operand, stride) = (self.vectors, padded(sum.len()));
         let (mut rows, mut columns) = (Offsets::<MAX_VECTORS>::new(), Offsets::<MAX_DEPTH>::new());
         let rows = rows.of(&operand.outer, 0..operand.length);

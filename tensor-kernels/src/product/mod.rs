@@ -11,6 +11,7 @@ mod element;
 mod job;
 pub(crate) mod pack;
 mod plain;
+mod scalar;
 mod schedule;
 mod split;
 #[cfg(test)]
@@ -86,6 +87,7 @@ unsafe fn launch(
         };
     }
     match split::parts(job.results(), job.k) {
+        1 if scalar::suits(&job) => scalar::run(&job, team),
         1 => run(&job, team, shared),
         parts => {
             run(&Job { parts, output: Some(shared), ..job }, team, shared);

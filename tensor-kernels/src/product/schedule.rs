@@ -62,6 +62,7 @@ pub(super) const fn shared_floats(m: usize, k: usize, n: usize) -> usize {
 /// Where tiles find the vector operand.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(super) enum Supply {
+    /// Where it lies, except for a last block whose partial vectors would run past its end.
     InPlace,
     /// Each task packs the blocks that it needs.
     Local,
@@ -107,10 +108,13 @@ fn is_row_major(operand: &Operand) -> bool {
     operand.outer.stride() == Some(1) && operand.inner.stride().is_some()
 }
 
-fn reads_in_place(rows: usize, vectors: &Operand) -> bool {
+fn reads_in_place(&Job { isa, k, .. }: &Job, rows: usize, vectors: &Operand) -> bool {
     // Rows far apart fall into few sets of the cache, which matters only if they are read again and again.
-    let suits = rows <= 4 * TILE_ROWS || vectors.inner.strides[2].unsigned_abs() <= 256;
-    suits && is_row_major(vectors) && vectors.dtype == DType::F32 && vectors.length.is_multiple_of(LANES)
+    let suits =
+        rows <= 4 * TILE_ROWS || vectors.inner.strides[2].unsigned_abs() <= if isa == Isa::Avx512 { 512 } else { 256 };
+    // A partial vector runs on into the next row. That is harmless if it is the operand's own, but splits cache lines.
+    let dense = rows <= 4 * TILE_ROWS && vectors.inner.strides[2] == vectors.length as isize && k > 4 * STREAMED_DEPTH;
+    suits && is_row_major(vectors) && vectors.dtype == DType::F32 && (vectors.length.is_multiple_of(LANES) || dense)
 }
 
 /// Estimated cycles for one batch.
@@ -121,7 +125,7 @@ fn cost(job: &Job, swapped: bool) -> f32 {
     let narrow = job.isa == Isa::Avx512 && vectors.length <= LANES;
     let height = rows.length.max(if narrow { 8 } else { 2 }) as f32 * if narrow { 1.15 } else { 1.0 };
     let mut cost = height * columns * k * product_cost(job.isa);
-    if !reads_in_place(rows.length, vectors) {
+    if !reads_in_place(job, rows.length, vectors) {
         cost += columns * k * pack_cost(vectors, job.k);
     }
     if packs_rows(rows, vectors.length) {
@@ -136,7 +140,7 @@ fn cost(job: &Job, swapped: bool) -> f32 {
 }
 
 fn packs_rows(rows: &Operand, columns: usize) -> bool {
-    let scattered = rows.outer.stride() == Some(1) && rows.inner.strides[2].unsigned_abs() >= 256;
+    let scattered = rows.outer.stride() == Some(1) && rows.inner.strides[2].unsigned_abs() >= 512;
     rows.dtype != DType::F32 || (scattered && rows.length >= LANES && columns > WIDEST_PANEL)
 }
 
@@ -149,7 +153,10 @@ fn even_depth(k: usize) -> usize {
 pub(super) fn repays_preparing(job: &Job) -> bool {
     let right = &job.right;
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
-    one_matrix && right.inner.stride() != Some(1) && !reads_in_place(job.left.length, right) && job.left.length > LANES
+    one_matrix
+        && right.inner.stride() != Some(1)
+        && !reads_in_place(job, job.left.length, right)
+        && job.left.length > LANES
 }
 
 impl Schedule {
@@ -164,7 +171,7 @@ impl Schedule {
         let streamed = !prepared && rows.length <= 2 * TILE_ROWS && is_row_major(vectors) && large;
         let mut schedule = Self {
             swapped,
-            supply: match reads_in_place(rows.length, vectors) {
+            supply: match reads_in_place(job, rows.length, vectors) {
                 _ if prepared => Supply::Whole,
                 true => Supply::InPlace,
                 false => Supply::Local,

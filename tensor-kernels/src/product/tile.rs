@@ -36,15 +36,15 @@ pub(crate) struct Block<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Upcoming {
     data: *const f32,
-    /// In all; or, once a block is under way, for each [`LANES`] steps of a tile.
-    lines: usize,
+    /// In all; or, once a block is under way, for each step of a tile.
+    bytes: usize,
 }
 
 impl Upcoming {
     pub const NOTHING: Self = Self::floats(core::ptr::null(), 0);
 
     pub const fn floats(data: *const f32, count: usize) -> Self {
-        Self { data, lines: count.div_ceil(LANES) }
+        Self { data, bytes: count * size_of::<f32>() }
     }
 }
 
@@ -70,20 +70,25 @@ impl Block<'_> {
     /// `isa` is available, and every element described is valid.
     pub unsafe fn multiply(mut self, isa: Isa) {
         let (width, columns, rows, out) = (panel_width(isa), self.columns, self.rows, self.out);
-        if self.upcoming.lines > 0 {
+        if self.upcoming.bytes > 0 {
             let tiles = rows.len().div_ceil(TILE_ROWS) * columns.div_ceil(width);
-            self.upcoming.lines = self.upcoming.lines.div_ceil((tiles * self.steps.len().div_ceil(LANES)).max(1));
+            self.upcoming.bytes = self.upcoming.bytes.div_ceil((tiles * self.steps.len()).max(1));
+        } else {
+            // Prefetching an unmapped address walks the page table every time.
+            self.upcoming.data = self.steps.as_ptr().cast();
         }
-        let wide = (columns.next_multiple_of(LANES) & !(width - 1)).min(columns);
+        // Where a vector takes several registers, the lowest tiles have room for several panels.
+        let tile = if width == LANES && matches!(rows.len(), 1 | 2) { 4 * LANES / rows.len() } else { width };
+        let wide = (columns.next_multiple_of(LANES) & !(tile - 1)).min(columns);
         if wide > 0 {
             self.columns = wide;
-            self.multiply_panels(isa, width / LANES);
+            self.multiply_panels(isa, tile / LANES);
         }
         if wide < columns {
             let panels = (wide >> width.trailing_zeros()) as isize;
             self.right.data = self.right.data.wrapping_offset(panels * self.right.panel_stride);
             (self.rows, self.columns, self.out) = (rows, columns - wide, out.wrapping_add(wide));
-            self.multiply_panels(isa, self.columns.div_ceil(LANES));
+            self.multiply_panels(isa, self.columns.min(width).div_ceil(LANES));
         }
     }
 
@@ -124,7 +129,7 @@ static NARROW: Tiles = shape!(NARROW_ROWS, 1);
 /// on to where the next rows take over.
 #[inline(always)]
 unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
-    if const { !matches!(S::ISA, Isa::Avx512) && (V > 1 || R > TILE_ROWS) } {
+    if const { !matches!(S::ISA, Isa::Avx512) && !matches!((R, V), (..=TILE_ROWS, 1) | (1, 4) | (2, 2)) } {
         return;
     }
     let (mut out, mut upcoming) = (block.out, block.upcoming);
@@ -138,14 +143,15 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
         }
         let (mut right, mut column) = (block.right.data, 0);
         while column < block.columns {
-            let sums = sums::<S, R, V>(rows, block.steps, ahead, &mut upcoming, right, block.right.stride);
+            let sums = sums::<S, R, V>(rows, block.steps, ahead, &mut upcoming, Panels { data: right, ..block.right });
             let last = (block.columns - column - (V - 1) * LANES).min(LANES);
             if last == LANES {
                 write::<S, R, V>(sums, out.add(column), block, None);
             } else {
                 write::<S, R, V>(sums, out.add(column), block, Some(last));
             }
-            right = right.wrapping_offset(block.right.panel_stride);
+            right =
+                right.wrapping_offset(block.right.panel_stride * (V * LANES).div_ceil(panel_width(S::ISA)) as isize);
             column += V * LANES;
         }
         out = out.wrapping_offset(R as isize * block.out_stride);
@@ -159,22 +165,22 @@ unsafe fn sums<S: Simd, const R: usize, const V: usize>(
     steps: &[isize],
     ahead: isize,
     upcoming: &mut Upcoming,
-    mut right: *const f32,
-    stride: isize,
+    Panels { data: mut right, stride, panel_stride }: Panels,
 ) -> [[S::Float; V]; R] {
+    let next_vector = if panel_width(S::ISA) == LANES { panel_stride } else { LANES as isize };
     let mut sums = [[S::splat(0.0); V]; R];
     for line in steps.chunks(LANES) {
         for row in rows {
             S::prefetch(row.wrapping_offset(line[0].wrapping_add(ahead)).cast());
         }
-        for _ in 0..upcoming.lines {
-            S::prefetch_far(upcoming.data.cast());
-            upcoming.data = upcoming.data.wrapping_add(LANES);
-        }
         for &step in line {
+            if R != NARROW_ROWS {
+                S::prefetch(upcoming.data.cast());
+                upcoming.data = upcoming.data.wrapping_byte_add(upcoming.bytes);
+            }
             let mut vectors = [S::splat(0.0); V];
             for v in 0..V {
-                vectors[v] = S::load(right.add(v * LANES));
+                vectors[v] = S::load(right.offset(v as isize * next_vector));
             }
             for i in 0..R {
                 let x = S::splat(*rows[i].wrapping_offset(step));

@@ -178,11 +178,6 @@ pub trait Simd: Copy + 'static {
     /// Hints that the cache line will be read soon. The address need not be valid.
     #[inline(always)]
     unsafe fn prefetch(_address: *const u8) {}
-    /// Like [`Self::prefetch`], but for a line that is wanted later and should stay out of the first-level cache.
-    #[inline(always)]
-    unsafe fn prefetch_far(address: *const u8) {
-        Self::prefetch(address)
-    }
 
     unsafe fn load(from: *const f32) -> Self::Float;
     unsafe fn store(to: *mut f32, a: Self::Float);

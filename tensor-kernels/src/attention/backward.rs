@@ -2,8 +2,9 @@
 
 use core::ops::Range;
 
-use super::head::{Head, QUERY_BLOCK, Rows, Window};
+use super::head::{Head, QUERY_BLOCK, Rows, Sum, Window};
 use super::scores::{hide, shift};
+use crate::product::tile::Upcoming;
 use crate::simd::{LANES, Simd};
 use crate::{math, per_isa};
 
@@ -30,6 +31,10 @@ pub(super) unsafe fn run(head: &Head, first: bool) {
         let add = !first || queries.end < count;
         head.transpose(&head.q, &queries, job.scale, head.transposed[0]);
         head.transpose(&d_output, &queries, 1.0, head.transposed[1]);
+        // The block before this one, or the last of the next batch.
+        let next = start.checked_sub(QUERY_BLOCK).unwrap_or((2 * count).saturating_sub(QUERY_BLOCK).max(count));
+        let mut upcoming =
+            [head.q, d_output, head.output, dq].map(|rows| rows.upcoming(next..next + QUERY_BLOCK.min(count)));
         let q = head.widen(&head.q, &queries, head.query_rows[0]);
         let d_output = head.widen(&d_output, &queries, head.query_rows[1]);
         per_isa!(find_means(head: &Head, queries: &Range<usize>, d_output: &Rows, means: &mut Means)).get(head.isa)(
@@ -38,13 +43,15 @@ pub(super) unsafe fn run(head: &Head, first: bool) {
         for window in head.windows(queries) {
             let keys = head.widen(&head.k, &window.keys, head.key_rows[0]);
             let values = head.widen(&head.v, &window.keys, head.key_rows[1]);
-            head.score(&window, &keys, head.transposed[0], head.scores[0]);
+            head.score(&window, &keys, 0, head.v.upcoming(window.keys.clone()));
             hide(head, &window);
-            head.score(&window, &values, head.transposed[1], head.scores[1]);
+            head.score(&window, &values, 1, upcoming[0]);
             per_isa!(differentiate(head: &Head, window: &Window, means: &Means)).get(head.isa)(head, &window, &means);
-            head.sum_over_queries(&window, head.scores[0], &d_output, &dv, add);
-            head.sum_over_queries(&window, head.scores[1], &q, &dk, add);
-            head.sum_over_keys(&window, head.scores[1], &keys, &dq);
+            let [weights, gradients] = head.scores;
+            head.sum_over_queries(&window, Sum { weights, values: d_output, out: dv, upcoming: upcoming[1] }, add);
+            head.sum_over_queries(&window, Sum { weights: gradients, values: q, out: dk, upcoming: upcoming[2] }, add);
+            head.sum_over_keys(&window, Sum { weights: gradients, values: keys, out: dq, upcoming: upcoming[3] });
+            upcoming = [Upcoming::NOTHING; 4];
         }
     }
 }

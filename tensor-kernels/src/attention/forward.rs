@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::head::{Head, QUERY_BLOCK, Window};
+use super::head::{Head, QUERY_BLOCK, Sum, Window};
 use super::scores::{hide, normalize_row, scale_row, shift};
 use crate::simd::{LANES, Simd};
 use crate::{math, per_isa};
@@ -18,11 +18,12 @@ pub(super) unsafe fn run(head: &Head, queries: Range<usize>) {
     head.transpose(&head.q, &queries, head.job.scale, head.transposed[0]);
     for window in head.windows(queries.clone()) {
         let keys = head.widen(&head.k, &window.keys, head.key_rows[0]);
-        head.score(&window, &keys, head.transposed[0], head.scores[0]);
+        head.score(&window, &keys, 0, head.v.upcoming(window.keys.clone()));
         hide(head, &window);
         per_isa!(weigh(head: &Head, window: &Window, running: &mut Running)).get(head.isa)(head, &window, &mut running);
         let values = head.widen(&head.v, &window.keys, head.key_rows[1]);
-        head.sum_over_keys(&window, head.scores[0], &values, &head.output);
+        let upcoming = head.q.upcoming(queries.end..queries.end + QUERY_BLOCK);
+        head.sum_over_keys(&window, Sum { weights: head.scores[0], values, out: head.output, upcoming });
     }
     per_isa!(finish(head: &Head, queries: &Range<usize>, running: &Running)).get(head.isa)(head, &queries, &running);
 }

@@ -69,6 +69,16 @@ impl Rows {
         self.data.wrapping_offset(row as isize * self.stride * self.dtype.size() as isize).cast()
     }
 
+    /// These rows, to be fetched ahead if they are one stretch of memory. Past the last row comes the next batch.
+    pub fn upcoming(&self, rows: Range<usize>) -> Upcoming {
+        let floats = rows.len() * self.width * self.dtype.size() / size_of::<f32>();
+        if self.stride == self.width as isize {
+            Upcoming::floats(self.row(rows.start), floats)
+        } else {
+            Upcoming::NOTHING
+        }
+    }
+
     /// The rows from `first` on.
     #[inline]
     pub fn from(&self, first: usize) -> Self {
@@ -192,8 +202,10 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// `scores[key, query] = keys[key] · transposed[.., query]`, where the window leaves any of a vector.
-    pub unsafe fn score(&self, window: &Window, keys: &Rows, transposed: *const f32, scores: *mut f32) {
+    /// In the first or second pair of buffers, `scores[key, query] = keys[key] · transposed[.., query]`,
+    /// where the window leaves any of a vector.
+    pub unsafe fn score(&self, window: &Window, keys: &Rows, which: usize, upcoming: Upcoming) {
+        let (transposed, scores) = (self.transposed[which], self.scores[which]);
         let mut rows = Offsets::<KEY_BLOCK>::new();
         let rows = rows.of(&Runs::strided(keys.stride), 0..window.keys.len());
         for (queries, new_keys) in window.bands() {
@@ -208,7 +220,7 @@ impl<'a> Head<'a> {
                     out: scores.wrapping_add(new_keys.start * QUERY_BLOCK + queries.start),
                     out_stride: QUERY_BLOCK as isize,
                     accumulate: part.start > 0,
-                    upcoming: Upcoming::NOTHING,
+                    upcoming: upcoming.share(&new_keys, window.keys.len()),
                 };
                 if !new_keys.is_empty() {
                     block.multiply(self.isa);
@@ -218,45 +230,46 @@ impl<'a> Head<'a> {
     }
 
     /// `out[query] = sum(weights[key, query] * values[key])`, added to that of the earlier windows.
-    pub unsafe fn sum_over_keys(&self, window: &Window, weights: *const f32, values: &Rows, out: &Rows) {
+    pub unsafe fn sum_over_keys(&self, window: &Window, sum: Sum) {
         for (queries, keys) in window.bands() {
-            let out = out.from(window.queries.start + queries.start);
-            self.weigh(weights, &CONTIGUOUS[queries], &SCORE_ROWS[..keys.end], values, &out, window.keys.start > 0);
+            let (out, upcoming) = (
+                sum.out.from(window.queries.start + queries.start),
+                sum.upcoming.share(&queries, window.queries.len()),
+            );
+            Sum { out, upcoming, ..sum }.run(
+                self.isa,
+                &CONTIGUOUS[queries],
+                &SCORE_ROWS[..keys.end],
+                window.keys.start > 0,
+            );
         }
     }
 
     /// `out[key] = sum(weights[key, query] * values[query])`.
-    pub unsafe fn sum_over_queries(&self, window: &Window, weights: *const f32, values: &Rows, out: &Rows, add: bool) {
+    pub unsafe fn sum_over_queries(&self, window: &Window, sum: Sum, add: bool) {
         for (queries, keys) in window.bands() {
-            let (out, steps) =
-                (out.from(window.keys.start + keys.start), &CONTIGUOUS[queries.start..window.queries.len()]);
-            self.weigh(weights, &SCORE_ROWS[keys], steps, &values.from(queries.start), &out, add);
+            let (values, out) = (sum.values.from(queries.start), sum.out.from(window.keys.start + keys.start));
+            let band = Sum { values, out, upcoming: sum.upcoming.share(&keys, window.keys.len()), ..sum };
+            band.run(self.isa, &SCORE_ROWS[keys], &CONTIGUOUS[queries.start..window.queries.len()], add);
         }
     }
+}
 
+/// Weighted sums of rows.
+#[derive(Clone, Copy)]
+pub(super) struct Sum {
+    pub weights: *const f32,
+    pub values: Rows,
+    pub out: Rows,
+    pub upcoming: Upcoming,
+}
+
+impl Sum {
     /// `out[i] = sum(weights[rows[i] + steps[j]] * values[j])`.
-    pub unsafe fn weigh(
-        &self,
-        weights: *const f32,
-        rows: &[isize],
-        steps: &[isize],
-        values: &Rows,
-        out: &Rows,
-        add: bool,
-    ) {
-        let right = Panels::row_major(self.isa, values.row(0), values.stride);
-        let (columns, out_stride) = (out.width, out.stride);
-        Block {
-            left: weights,
-            rows,
-            steps,
-            right,
-            columns,
-            out: out.row(0),
-            out_stride,
-            accumulate: add,
-            upcoming: Upcoming::NOTHING,
-        }
-        .multiply(self.isa);
+    pub unsafe fn run(&self, isa: Isa, rows: &[isize], steps: &[isize], accumulate: bool) {
+        let Self { weights: left, values, out, upcoming } = *self;
+        let (right, columns) = (Panels::row_major(isa, values.row(0), values.stride), out.width);
+        Block { left, rows, steps, right, columns, out: out.row(0), out_stride: out.stride, accumulate, upcoming }
+            .multiply(isa);
     }
 }

@@ -1,8 +1,9 @@
 //! Attention for one query at a time, as in decoding: the lanes run along the keys.
 
-use super::head::{CONTIGUOUS, Head, Window};
+use super::head::{CONTIGUOUS, Head, Sum, Window};
 use super::scores::{attended, normalize_row, scale_row, shift};
 use crate::product::dot::{self, Dots};
+use crate::product::tile::Upcoming;
 use crate::simd::{LANES, Simd};
 use crate::{math, per_isa};
 
@@ -33,7 +34,8 @@ pub(super) unsafe fn run(head: &Head) {
                 &mut running,
             );
             let (values, out) = (head.widen(&head.v, &window.keys, head.key_rows[0]), head.output.from(query));
-            head.weigh(head.scores[0], &[0], &CONTIGUOUS[..count], &values, &out, window.keys.start > 0);
+            let sum = Sum { weights: head.scores[0], values, out, upcoming: Upcoming::NOTHING };
+            sum.run(head.isa, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
         }
         per_isa!(finish(head: &Head, query: usize, running: &Running)).get(head.isa)(head, query, &running);
     }

@@ -170,8 +170,7 @@ impl Blocked<'_> {
         }
         let next = sum.end..job.k.min(sum.end + sum.len());
         let data = self.whole.wrapping_add(whole_offset(job.isa, operand, &next, share.columns.start));
-        let per_row = next.len() * share.columns.len() / share.rows.len();
-        Upcoming::floats(data.wrapping_add(rows.start * per_row), rows.len() * per_row)
+        Upcoming::floats(data, next.len() * share.columns.len()).share(&rows, share.rows.len())
     }
 
     /// Multiplies after copying the rows to `strip`, along whichever axis is contiguous. `block.left` is of any type.

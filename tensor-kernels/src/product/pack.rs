@@ -5,6 +5,9 @@ use tensor_abi::DType;
 use super::element::{Element, for_element};
 use crate::simd::{Isa, LANES, Simd};
 
+/// How far ahead a copy fetches. Its rows are often too short for the processor to notice them as streams.
+const PREFETCH_BYTES: usize = 3072;
+
 /// `to[i, j] = factor * from[rows[i] + columns[j]]`.
 #[derive(Clone, Copy)]
 pub(crate) struct Pack<'a> {
@@ -113,10 +116,13 @@ unsafe fn pack<S: Simd, E: Element>(job: &Pack) {
 #[inline(always)]
 unsafe fn copy<S: Simd, E: Element>(from: *const E, rows: &[isize], columns: &[isize], first: usize, target: Target) {
     let (whole, rest) = (columns.len() / LANES * LANES, columns.len() % LANES);
+    let distance = PREFETCH_BYTES.div_ceil(columns.len() * size_of::<E>());
     for (row, &offset) in rows.iter().enumerate() {
+        let ahead = from.offset(rows[(row + distance).min(rows.len() - 1)] + columns[0]);
         let from = from.offset(offset + columns[0]);
         let mut column = 0;
         while column < whole {
+            S::prefetch(ahead.add(column).cast());
             target.store::<S>(row, first + column, LANES, E::load::<S>(from.add(column)));
             column += LANES;
         }

@@ -26,7 +26,9 @@ const TILE_FLOATS: usize = 64 << 10;
 pub(super) const SHARED_FLOATS: usize = 1 << 20;
 /// An operand of more elements probably comes from beyond the second-level cache.
 const CACHED_ELEMENTS: usize = 128 << 10;
-/// A vector operand that is used once is read as this many streams.
+/// So few rows of the broadcast operand do not repay packing the other.
+const FEW_ROWS: usize = 4 * TILE_ROWS;
+/// A large vector operand that meets few rows is read as this many streams.
 const STREAMED_DEPTH: usize = 16;
 const WIDEST_PANEL: usize = panel_width(Isa::Avx512);
 
@@ -111,9 +113,9 @@ fn is_row_major(operand: &Operand) -> bool {
 fn reads_in_place(&Job { isa, k, .. }: &Job, rows: usize, vectors: &Operand) -> bool {
     // Rows far apart fall into few sets of the cache, which matters only if they are read again and again.
     let suits =
-        rows <= 4 * TILE_ROWS || vectors.inner.strides[2].unsigned_abs() <= if isa == Isa::Avx512 { 512 } else { 256 };
+        rows <= FEW_ROWS || vectors.inner.strides[2].unsigned_abs() <= if isa == Isa::Avx512 { 512 } else { 256 };
     // A partial vector runs on into the next row. That is harmless if it is the operand's own, but splits cache lines.
-    let dense = rows <= 4 * TILE_ROWS && vectors.inner.strides[2] == vectors.length as isize && k > 4 * STREAMED_DEPTH;
+    let dense = rows <= FEW_ROWS && vectors.inner.strides[2] == vectors.length as isize && k > 4 * STREAMED_DEPTH;
     suits && is_row_major(vectors) && vectors.dtype == DType::F32 && (vectors.length.is_multiple_of(LANES) || dense)
 }
 
@@ -168,7 +170,7 @@ impl Schedule {
         let each = if swapped { transposed } else { plain } + 200.0;
         let work = ((each * job.batches as f32) as usize).saturating_add(job.results() / 4);
         let large = vectors.length.saturating_mul(job.k) > CACHED_ELEMENTS;
-        let streamed = !prepared && rows.length <= 2 * TILE_ROWS && is_row_major(vectors) && large;
+        let streamed = !prepared && rows.length <= FEW_ROWS && is_row_major(vectors) && large;
         let mut schedule = Self {
             swapped,
             supply: match reads_in_place(job, rows.length, vectors) {

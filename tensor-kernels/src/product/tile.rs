@@ -4,6 +4,8 @@
 //! The left is reached through tables of offsets, so no layout of it needs packing. Each sum is a chain of fused
 //! multiply-adds in the order of the steps, whatever the tile's shape.
 
+use core::ops::Range;
+
 use crate::per_isa;
 use crate::simd::{Isa, LANES, PerIsa, Simd};
 
@@ -45,6 +47,12 @@ impl Upcoming {
 
     pub const fn floats(data: *const f32, count: usize) -> Self {
         Self { data, bytes: count * size_of::<f32>() }
+    }
+
+    /// The share that goes with `part` of `whole` units of work.
+    pub fn share(self, part: &Range<usize>, whole: usize) -> Self {
+        let each = self.bytes.div_ceil(whole.max(1));
+        Self { data: self.data.wrapping_byte_add(part.start * each), bytes: part.len() * each }
     }
 }
 

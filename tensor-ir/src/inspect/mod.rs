@@ -144,6 +144,7 @@ impl<'a> Dump<'a> {
     fn code(&self, stage: Stage) -> Result<Cow<'_, str>, String> {
         match self.listings.iter().find(|(listed, _)| *listed == stage) {
             Some((_, code)) => Ok(code.into()),
+            None if stage == Stage::Rust => Ok(crate::emit::rust(self.program).into()),
             None => Err(format!("the stage `{stage}` needs a backend that this build does not have")),
         }
     }

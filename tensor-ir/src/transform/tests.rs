@@ -170,7 +170,7 @@ fn scan(
     initial: &[Id],
     xs: Id,
     reverse: bool,
-    step: &dyn Fn(&mut Graph, &[Id], Id) -> Vec<Id>,
+    step: impl Fn(&mut Graph, &[Id], Id) -> Vec<Id>,
 ) -> Vec<Id> {
     let carry: Vec<Id> = initial.iter().map(|&like| g.placeholder(g[like].dtype, g.shape(like))).collect();
     let x = g.placeholder(DType::F32, &g.shape(xs)[1..]);
@@ -182,7 +182,7 @@ fn scan(
 
 /// `h = tanh(h wᵀ + x + b)` over `[h, xs, w, b]`; every `h` plus the last.
 fn recurrence(g: &mut Graph, v: &[Id], reverse: bool) -> Id {
-    let fields = scan(g, &v[..1], v[1], reverse, &|g, h, x| {
+    let fields = scan(g, &v[..1], v[1], reverse, |g, h, x| {
         let (w, b) = (g.transpose(v[2]), g.broadcast(v[3], &g.shape(x)));
         let product = g.matmul(h[0], w);
         let sum = [x, b].into_iter().fold(product, |sum, term| g.map(Add, &[sum, term]));
@@ -327,7 +327,7 @@ fn loops() {
     // The second carry is reached only through the first, the third never changes, and a result is a capture.
     check(&[&[2], &[3, 2], &[2]], &|g, v| {
         let zero = g.full_like(v[0], 0.0);
-        let fields = scan(g, &[v[0], zero, v[2]], v[1], false, &|g, carry, x| {
+        let fields = scan(g, &[v[0], zero, v[2]], v[1], false, |g, carry, x| {
             vec![g.map(Fma, &[carry[0], x, carry[2]]), g.map(Sin, &carry[..1]), carry[2], carry[1], v[2]]
         });
         g.map(Mul, &fields[3..])
@@ -337,14 +337,14 @@ fn loops() {
 #[test]
 fn closures_inside_loops() {
     check(&[&[1, 2], &[2, 2, 1, 2], &[2, 2], &[2]], &|g, v| {
-        scan(g, &v[..1], v[1], false, &|g, h, xs| {
+        scan(g, &v[..1], v[1], false, |g, h, xs| {
             let all = recurrence(g, &[h[0], xs, v[2], v[3]], false);
             let sum = g.reduce(ReduceOp::Sum, all, &[0]);
             vec![g.reshape(sum, g.shape(h[0]))]
         })[0]
     });
     check(&[&[1, 1, 2, 1], &[2, 1, 1, 2, 1]], &|g, v| {
-        scan(g, &v[..1], v[1], false, &|g, h, x| {
+        scan(g, &v[..1], v[1], false, |g, h, x| {
             let y =
                 g.attention([h[0], x, v[0]], None, AttentionOptions { scale: Scalar::Float(1.0), causal: false })[0];
             let (twice, dy) = (g.map(Add, &[y, y]), g.placeholder(DType::F32, g.shape(y)));
@@ -381,7 +381,7 @@ fn gradients_that_differences_cannot_show() {
 fn a_carry_that_the_result_ignores_cannot_spoil_the_gradient() {
     let gradient = gradient_at(&[0.0, 0.0], &|g, v| {
         let zero = g.constant(Scalar::Float(0.0), DType::F32, []);
-        scan(g, &[zero, zero], v[0], false, &|g, carry, x| vec![g.map(Add, &[carry[0], x]), g.map(Sqrt, &[x])])[0]
+        scan(g, &[zero, zero], v[0], false, |g, carry, x| vec![g.map(Add, &[carry[0], x]), g.map(Sqrt, &[x])])[0]
     });
     assert_eq!(gradient, [1.0, 1.0]);
 }

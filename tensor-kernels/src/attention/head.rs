@@ -215,7 +215,7 @@ impl<'a> Head<'a> {
                     left: keys.row::<f32>(0).wrapping_add(part.start),
                     rows: &rows[new_keys.clone()],
                     steps: &CONTIGUOUS[..part.len()],
-                    right: Panels::row_major(self.isa, right, QUERY_BLOCK as isize),
+                    right: Panels::row_major(self.isa, right.cast(), DType::F32, QUERY_BLOCK as isize),
                     columns: padded(window.queries.len()) - queries.start,
                     out: scores.wrapping_add(new_keys.start * QUERY_BLOCK + queries.start),
                     out_stride: QUERY_BLOCK as isize,
@@ -268,7 +268,7 @@ impl Sum {
     /// `out[i] = sum(weights[rows[i] + steps[j]] * values[j])`.
     pub unsafe fn run(&self, isa: Isa, rows: &[isize], steps: &[isize], accumulate: bool) {
         let Self { weights: left, values, out, upcoming } = *self;
-        let (right, columns) = (Panels::row_major(isa, values.row(0), values.stride), out.width);
+        let (right, columns) = (Panels::row_major(isa, values.row(0), values.dtype, values.stride), out.width);
         Block { left, rows, steps, right, columns, out: out.row(0), out_stride: out.stride, accumulate, upcoming }
             .multiply(isa);
     }

@@ -33,7 +33,11 @@ pub(super) unsafe fn run(head: &Head) {
                 &window,
                 &mut running,
             );
-            let (values, out) = (head.widen(&head.v, &window.keys, head.key_rows[0]), head.output.from(query));
+            let values = match head.v.width % LANES {
+                0 => head.v.from(window.keys.start),
+                _ => head.widen(&head.v, &window.keys, head.key_rows[0]),
+            };
+            let out = head.output.from(query);
             let sum = Sum { weights: head.scores[0], values, out, upcoming: Upcoming::NOTHING };
             sum.run(head.isa, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
         }

@@ -151,7 +151,7 @@ impl Blocked<'_> {
             Supply::InPlace if padded(operand.length) <= (self.job.k - sum.end + 1) * operand.length => {
                 let stride = operand.inner.strides[2];
                 let data = operand.at(share.batch, sum.start as isize * stride + share.columns.start as isize);
-                return Panels::row_major(isa, data.cast(), stride);
+                return Panels::row_major(isa, data, operand.dtype, stride);
             }
             Supply::InPlace | Supply::Local => {
                 pack_panels(isa, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
@@ -159,7 +159,7 @@ impl Blocked<'_> {
             }
             Supply::Whole => self.whole.add(whole_offset(isa, operand, sum, share.columns.start)),
         };
-        Panels { data, stride: panel_width(isa) as isize, panel_stride: (panel_width(isa) * sum.len()) as isize }
+        Panels::packed(isa, data, sum.len())
     }
 
     /// For these of the task's rows, their part of the block after `sum` of an operand that is packed whole.

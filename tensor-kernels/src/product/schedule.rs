@@ -116,7 +116,8 @@ fn reads_in_place(&Job { isa, k, .. }: &Job, rows: usize, vectors: &Operand) -> 
         rows <= FEW_ROWS || vectors.inner.strides[2].unsigned_abs() <= if isa == Isa::Avx512 { 512 } else { 256 };
     // A partial vector runs on into the next row. That is harmless if it is the operand's own, but splits cache lines.
     let dense = rows <= FEW_ROWS && vectors.inner.strides[2] == vectors.length as isize && k > 4 * STREAMED_DEPTH;
-    suits && is_row_major(vectors) && vectors.dtype == DType::F32 && (vectors.length.is_multiple_of(LANES) || dense)
+    let widens = vectors.dtype == DType::F32 || rows <= 2;
+    suits && widens && is_row_major(vectors) && (vectors.length.is_multiple_of(LANES) || dense)
 }
 
 /// Estimated cycles for one batch.

@@ -176,7 +176,10 @@ fn many_tiny_batches() {
 #[test]
 fn sixteen_bit_operands() {
     for dtypes in [[DType::F32, DType::BF16], [DType::F16, DType::F32], [DType::BF16, DType::F16]] {
-        check_layouts(dtypes, &[[1, 1, 100, 70], [2, 20, 37, 110], [1, 101, 600, 35], [1, 2, 400, 400]]);
+        check_layouts(
+            dtypes,
+            &[[1, 1, 100, 70], [2, 20, 37, 110], [1, 101, 600, 35], [1, 2, 400, 400], [1, 1, 700, 333]],
+        );
     }
 }
 

@@ -6,6 +6,9 @@
 
 use core::ops::Range;
 
+use tensor_abi::DType;
+
+use super::element::{Element, for_element};
 use crate::per_isa;
 use crate::simd::{Isa, LANES, PerIsa, Simd};
 
@@ -59,7 +62,9 @@ impl Upcoming {
 /// A right operand. Each row can be read in whole vectors.
 #[derive(Clone, Copy)]
 pub(crate) struct Panels {
-    pub data: *const f32,
+    pub data: *const u8,
+    /// Sixteen-bit floats are row-major, and are widened anew for each row of the left operand.
+    pub dtype: DType,
     /// From one row to the next.
     pub stride: isize,
     /// From one [`panel_width`] of columns to the next.
@@ -67,8 +72,14 @@ pub(crate) struct Panels {
 }
 
 impl Panels {
-    pub fn row_major(isa: Isa, data: *const f32, stride: isize) -> Self {
-        Self { data, stride, panel_stride: panel_width(isa) as isize }
+    pub fn row_major(isa: Isa, data: *const u8, dtype: DType, stride: isize) -> Self {
+        Self { data, dtype, stride, panel_stride: panel_width(isa) as isize }
+    }
+
+    /// Panels of `rows` rows, one after another.
+    pub fn packed(isa: Isa, data: *const f32, rows: usize) -> Self {
+        let stride = panel_width(isa) as isize;
+        Self { data: data.cast(), dtype: DType::F32, stride, panel_stride: stride * rows as isize }
     }
 }
 
@@ -85,6 +96,9 @@ impl Block<'_> {
             // Prefetching an unmapped address walks the page table every time.
             self.upcoming.data = self.steps.as_ptr().cast();
         }
+        if self.right.dtype != DType::F32 {
+            return for_element!(isa, self.right.dtype, widening_tiles(block: &mut Block))(&mut self);
+        }
         // Where a vector takes several registers, the lowest tiles have room for several panels.
         let tile = if width == LANES && matches!(rows.len(), 1 | 2) { 4 * LANES / rows.len() } else { width };
         let wide = (columns.next_multiple_of(LANES) & !(tile - 1)).min(columns);
@@ -94,7 +108,7 @@ impl Block<'_> {
         }
         if wide < columns {
             let panels = (wide >> width.trailing_zeros()) as isize;
-            self.right.data = self.right.data.wrapping_offset(panels * self.right.panel_stride);
+            self.right.data = self.right.data.cast::<f32>().wrapping_offset(panels * self.right.panel_stride).cast();
             (self.rows, self.columns, self.out) = (rows, columns - wide, out.wrapping_add(wide));
             self.multiply_panels(isa, self.columns.min(width).div_ceil(LANES));
         }
@@ -127,16 +141,29 @@ macro_rules! table {
     ($($rows:tt)*) => { [$([shape!($rows, 1), shape!($rows, 2), shape!($rows, 3), shape!($rows, 4)]),*] };
 }
 macro_rules! shape {
-    ($rows:tt, $vectors:tt) => { per_isa!(tiles[$rows, $vectors](block: &mut Block)) };
+    ($rows:tt, $vectors:tt) => { per_isa!(tiles[f32, $rows, $vectors](block: &mut Block)) };
 }
 
 static TILES: [[Tiles; 4]; TILE_ROWS] = table!(1 2 3 4 5 6);
 static NARROW: Tiles = shape!(NARROW_ROWS, 1);
 
+/// Covers any block with a row-major right operand, a row at a time.
+#[inline(always)]
+unsafe fn widening_tiles<S: Simd, E: Element>(block: &mut Block) {
+    let wide = block.columns / (4 * LANES) * (4 * LANES);
+    tiles::<S, E, 1, 4>(&mut Block { columns: wide, ..*block });
+    let right = Panels {
+        data: block.right.data.wrapping_add(wide * size_of::<E>()),
+        panel_stride: LANES as isize,
+        ..block.right
+    };
+    tiles::<S, E, 1, 1>(&mut Block { right, columns: block.columns - wide, out: block.out.add(wide), ..*block });
+}
+
 /// Covers a block whose rows divide into `R`, and whose padded columns into `V` vectors. Moves `out` and `upcoming`
 /// on to where the next rows take over.
 #[inline(always)]
-unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
+unsafe fn tiles<S: Simd, E: Element, const R: usize, const V: usize>(block: &mut Block) {
     if const { !matches!(S::ISA, Isa::Avx512) && !matches!((R, V), (..=TILE_ROWS, 1) | (1, 4) | (2, 2)) } {
         return;
     }
@@ -149,9 +176,9 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
         for i in 0..R {
             rows[i] = block.left.wrapping_offset(strip[i]);
         }
-        let (mut right, mut column) = (block.right.data, 0);
+        let (mut right, mut column) = (block.right.data.cast::<E>(), 0);
         while column < block.columns {
-            let sums = sums::<S, R, V>(rows, block.steps, ahead, &mut upcoming, Panels { data: right, ..block.right });
+            let sums = sums::<S, E, R, V>(rows, block.steps, ahead, &mut upcoming, right, block.right);
             let last = (block.columns - column - (V - 1) * LANES).min(LANES);
             if last == LANES {
                 write::<S, R, V>(sums, out.add(column), block, None);
@@ -168,12 +195,13 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(block: &mut Block) {
 }
 
 #[inline(always)]
-unsafe fn sums<S: Simd, const R: usize, const V: usize>(
+unsafe fn sums<S: Simd, E: Element, const R: usize, const V: usize>(
     rows: [*const f32; R],
     steps: &[isize],
     ahead: isize,
     upcoming: &mut Upcoming,
-    Panels { data: mut right, stride, panel_stride }: Panels,
+    mut right: *const E,
+    Panels { stride, panel_stride, .. }: Panels,
 ) -> [[S::Float; V]; R] {
     let next_vector = if panel_width(S::ISA) == LANES { panel_stride } else { LANES as isize };
     let mut sums = [[S::splat(0.0); V]; R];
@@ -188,7 +216,7 @@ unsafe fn sums<S: Simd, const R: usize, const V: usize>(
             }
             let mut vectors = [S::splat(0.0); V];
             for v in 0..V {
-                vectors[v] = S::load(right.offset(v as isize * next_vector));
+                vectors[v] = E::load::<S>(right.offset(v as isize * next_vector));
             }
             for i in 0..R {
                 let x = S::splat(*rows[i].wrapping_offset(step));

@@ -222,12 +222,11 @@ impl<'a> Winograd<'a> {
     unsafe fn multiply(&self, inputs: *const f32, rows: &[isize], weights: *const f32, columns: usize, out: *mut f32) {
         let (panel, next) = (panel_width(self.job.isa), weights.wrapping_add(self.channels * COLUMNS));
         for sum in pieces(0..self.channels, MAX_DEPTH) {
-            let (data, panel_stride) = (weights.add(sum.start * panel), (self.channels * panel) as isize);
             let block = Block {
                 left: inputs.add(sum.start),
                 rows,
                 steps: &CONTIGUOUS[..sum.len()],
-                right: Panels { data, stride: panel as isize, panel_stride },
+                right: Panels::packed(self.job.isa, weights.add(sum.start * panel), self.channels),
                 columns: padded(columns),
                 out,
                 out_stride: COLUMNS as isize,

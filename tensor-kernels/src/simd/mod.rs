@@ -307,6 +307,7 @@ unsafe fn scatter<T: Copy>(to: *mut T, stride: isize, lanes: &[T; LANES], n: usi
 }
 
 /// The nearest `bf16` in the low half of each lane. A NaN stays one, where rounding could carry it into infinity.
+#[allow(dead_code, reason = "a target may have no vector instructions")]
 #[inline(always)]
 unsafe fn round_to_bf16<S: Simd>(a: S::Float) -> S::Int {
     let bits = S::to_bits(a);
@@ -316,9 +317,11 @@ unsafe fn round_to_bf16<S: Simd>(a: S::Float) -> S::Int {
 }
 
 /// Defines inlined methods, one a line.
+#[allow(unused_macros, reason = "a target may have no vector instructions")]
 macro_rules! methods {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {
         $(#[inline(always)] unsafe fn $name($($argument: $type),*) $(-> $result)? $body)*
     };
 }
+#[allow(unused_imports, reason = "a target may have no vector instructions")]
 use methods;

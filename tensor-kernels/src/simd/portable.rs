@@ -15,11 +15,11 @@ type I = [i32; LANES];
 type M = u16;
 
 /// Where a vector instruction set is the rule, this one is a fallback that should cost little build time, so kernels
-/// call its methods and do not inline them.
+/// call its methods and do not inline them. On a microcontroller that saves flash.
 macro_rules! methods {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
-        #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), inline(never))]
-        #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), inline)]
+        #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64", target_os = "none"), inline(never))]
+        #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64", target_os = "none")), inline)]
         unsafe fn $name($($argument: $type),*) $(-> $result)? $body
     )*};
 }

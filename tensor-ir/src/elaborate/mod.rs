@@ -1,14 +1,47 @@
 //! From a syntax tree to graphs: an interpreter that inlines everything and works out every shape.
 
-mod interface;
-mod loader;
+/// Leaves the function with a mistake at the user's current expression.
+macro_rules! refuse {
+    ($elaborator:expr, $($message:tt)*) => {
+        return Err($elaborator.mistake(format!($($message)*)))
+    };
+}
 
-use crate::syntax::{Diagnostic, SourceMap, Span, Token};
+mod arithmetic;
+mod builtins;
+mod calls;
+mod constants;
+mod control;
+mod elaborator;
+mod entry;
+mod export;
+mod expressions;
+mod indexing;
+mod initialisers;
+mod interface;
+mod library;
+mod loader;
+mod matching;
+mod places;
+mod scope;
+mod sequences;
+mod sizes;
+mod spelling;
+mod trees;
+mod types;
+mod value;
+
+use rustc_hash::FxHashMap;
+
+use crate::syntax::tree::ItemKind;
+use crate::syntax::{Diagnostic, SourceMap, Token};
+use elaborator::Elaborator;
 pub use interface::{
     Alias, Arithmetic, Constant, Entry, Field, Init, Interface, Leaf, Literal, Number, Parameter, Passing, Signature,
     Struct, Type,
 };
 pub use loader::{Include, Loader, NoFiles, SourceFile};
+use scope::Scope;
 
 /// A parsed source with its includes. It is `Send` and `Sync`, and no body is looked at until it is asked for.
 #[derive(Debug, Default)]
@@ -16,22 +49,36 @@ pub struct Module {
     sources: SourceMap,
     includes: Vec<Include>,
     diagnostics: Vec<Diagnostic>,
+    /// The root, then each included file.
+    files: Vec<Scope>,
+    replaced: FxHashMap<String, Literal>,
 }
 
 impl Module {
     /// `name` is what messages call the text.
-    pub fn from_text(_name: &str, _text: &str, _loader: &mut dyn Loader) -> Module {
-        Module::default()
+    pub fn from_text(name: &str, text: &str, loader: &mut dyn Loader) -> Module {
+        let mut module = Module::default();
+        let tokens = module.lex(name.into(), text, None);
+        module.gather(&tokens, loader);
+        module
     }
 
     /// `sources` has the position of each of `tokens`.
-    pub fn from_tokens(_tokens: &[Token], sources: SourceMap, _loader: &mut dyn Loader) -> Module {
-        Module { sources, ..Module::default() }
+    pub fn from_tokens(tokens: &[Token], sources: SourceMap, loader: &mut dyn Loader) -> Module {
+        let mut module = Module { sources, ..Module::default() };
+        module.gather(tokens, loader);
+        module
     }
 
     /// Replaces the value of a `const`.
-    pub fn set_constant(&mut self, name: &str, _value: Literal) -> Result<(), String> {
-        Err(format!("there is no `const {name}`"))
+    pub fn set_constant(&mut self, name: &str, value: Literal) -> Result<(), String> {
+        let items = self.files.iter().flat_map(|file| &file.items);
+        let names = items.filter(|item| matches!(item.kind, ItemKind::Const(..))).map(|item| &*item.name.text);
+        if !names.clone().any(|known| known == name) {
+            return Err(format!("there is no `const {name}`{}", spelling::suggest(name, names)));
+        }
+        self.replaced.insert(name.into(), value);
+        Ok(())
     }
 
     pub fn sources(&self) -> &SourceMap {
@@ -49,16 +96,28 @@ impl Module {
 
     /// The name of each `pub fn`, as in [`Signature::name`].
     pub fn function_names(&self) -> Vec<String> {
-        Vec::new()
+        self.elaborate(|elaborator| elaborator.public_functions().into_iter().map(|public| public.name).collect())
     }
 
     /// Elaborates one `pub fn`: `None` if there is none of that name, an error if its signature has a mistake.
-    pub fn function(&self, _name: &str) -> Option<Result<Entry, Diagnostic>> {
-        Some(Err(Diagnostic::new(Span::default(), "the elaborator has not landed yet")))
+    pub fn function(&self, name: &str) -> Option<Result<Entry, Diagnostic>> {
+        self.elaborate(|elaborator| {
+            let public = elaborator.public_functions().into_iter().find(|public| public.name == name)?;
+            Some(elaborator.entry(&public))
+        })
     }
 
     /// Elaborates everything. Its diagnostics include [`Module::diagnostics`] and those of each entry.
     pub fn interface(&self) -> Interface {
-        Interface::default()
+        self.elaborate(|elaborator| elaborator.interface())
+    }
+
+    /// The interpreter recurses as deep as the limits allow, which is more than a caller's stack is sure to hold.
+    fn elaborate<T: Send>(&self, work: impl Fn(&mut Elaborator<'_>) -> T + Sync) -> T {
+        let run = || work(&mut Elaborator::new(self));
+        std::thread::scope(|scope| match std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, run) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => run(),
+        })
     }
 }

@@ -1,9 +1,15 @@
 //! From text, or from rustc's tokens, to a syntax tree.
 
 mod diagnostic;
+mod lexer;
+pub mod limits;
+mod parser;
 mod source;
 mod token;
+pub(crate) mod tree;
 
 pub use diagnostic::{Diagnostic, Note};
+pub(crate) use lexer::lex;
+pub(crate) use parser::parse;
 pub use source::{SourceMap, Span, SpanId};
 pub use token::{Token, TokenKind};

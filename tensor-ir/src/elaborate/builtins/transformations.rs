@@ -1,0 +1,302 @@
+//! The builtins over trees: gradients, mapped closures, `leaves`, and random keys.
+
+use rustc_hash::FxHashMap;
+use tensor_abi::DType;
+
+use crate::dim::Dim;
+use crate::elaborate::elaborator::{Elaborator, Outcome, Traced};
+use crate::elaborate::places::{Home, Operand, Step};
+use crate::elaborate::trees::leaves;
+use crate::elaborate::types::Ty;
+use crate::elaborate::value::{Kind, Tensor, Value, computed};
+use crate::graph::{Id, MapOp, Op, ScanOptions, ScanParts};
+use crate::syntax::tree::Binary;
+use crate::transform;
+
+fn ids(tree: &Value) -> Vec<Id> {
+    leaves(tree).iter().map(|leaf| leaf.id).collect()
+}
+
+fn has_constant(tree: &Value) -> bool {
+    matches!(tree, Value::Float(_)) || tree.sequence().is_some_and(|parts| parts.iter().any(has_constant))
+}
+
+impl Elaborator<'_> {
+    pub(super) fn transformation(&mut self, name: &str, values: &[Value]) -> Outcome<Value> {
+        match name {
+            "grad" => {
+                let y = self.tensor(&values[0])?;
+                if self.rank(y) > 0 || !y.dtype.is_float() {
+                    let found = self.describe(&y.into());
+                    refuse!(self, "`y` must be a float scalar, but is {found}; sum it, or use `vjp`");
+                }
+                self.differentiate(false, &y.into(), &values[1], &Value::float(1.0))
+            }
+            "vjp" | "jvp" => self.differentiate(name == "jvp", &values[0], &values[1], &values[2]),
+            "with_grad" => self.with_grad(&values[0], &values[1], &values[2]),
+            "vmap" => self.vmap(&values[0], &values[1]),
+            "scan" => self.scan(values),
+            "detach" => self.map_leaves(&values[0], &mut |this, leaf| {
+                Ok(Tensor { id: this.graph.add_like(Op::Detach, &[leaf.id]), ..leaf })
+            }),
+            "map_leaves" => self.map_leaves(&values[0], &mut |this, leaf| {
+                this.apply(&values[1], [leaf.into()]).and_then(|mapped| this.tensor(&mapped))
+            }),
+            _ => self.print(&values[0], &values[1]),
+        }
+    }
+
+    /// The `Grad` of a tree, holding the tree's own nodes.
+    fn trained(&mut self, tree: &Value) -> Outcome<Value> {
+        self.trained_part(tree, &mut |_, leaf| Ok(Tensor { dtype: DType::F32, ..leaf }))
+    }
+
+    /// The same tree with other nodes, in order.
+    fn with_nodes(&mut self, tree: &Value, nodes: &[Id]) -> Outcome<Value> {
+        let mut nodes = nodes.iter();
+        self.map_leaves(tree, &mut |_, leaf| Ok(Tensor { id: *nodes.next().expect("each leaf has a node"), ..leaf }))
+    }
+
+    /// One node for each leaf of `like`, which is a `Grad`.
+    fn directions(&mut self, given: &Value, like: &Value, what: &str) -> Outcome<Vec<Id>> {
+        let ty = self.type_of(like)?;
+        let given = match (&ty, given) {
+            (Ty::Tensor(_, shape), _) if given.is_number() => {
+                self.filled(given, DType::F32, shape)?.map_or(Value::None, Value::Tensor)
+            }
+            (Ty::Tensor(..), _) => given.clone(),
+            _ => self.materialised(given).and_then(|given| self.trained(&given))?,
+        };
+        match self.try_convert(&given, &ty, false)? {
+            Some(directions) => Ok(ids(&directions)),
+            None => refuse!(self, "{what} must be {}, but is {}", self.spell(&ty), self.describe(&given)),
+        }
+    }
+
+    fn differentiate(&mut self, forward: bool, y: &Value, x: &Value, direction: &Value) -> Outcome<Value> {
+        self.type_of(x)?;
+        if has_constant(x) {
+            refuse!(self, "`x` holds a constant, which has no gradient; `full([], value)` makes a tensor of it");
+        } else if x.is_scalar() || matches!(x, Value::Tensor(leaf) if !leaf.dtype.is_float()) {
+            refuse!(self, "only floats have gradients, but `x` is {}", self.describe(x));
+        }
+        let y = self.materialised(y)?;
+        let (outputs, inputs) = (self.trained(&y)?, self.trained(x)?);
+        let (ys, xs) = (ids(&outputs), ids(&inputs));
+        let mut named = Vec::new();
+        self.named_leaves(&inputs.clone().into(), "", true, &mut named);
+        let Some(last) = ys.iter().max() else { refuse!(self, "`y` must hold floats, but is {}", self.describe(&y)) };
+        if let Some(((path, _), _)) = named.iter().zip(&xs).find(|(_, x)| *x > last) {
+            let what = if path.is_empty() { "`x`".into() } else { format!("`{path}` of `x`") };
+            refuse!(
+                self,
+                "{what} was made or assigned after `y`, so `y` cannot depend on it; name it first and compute `y` from that"
+            );
+        }
+        let results = if forward {
+            let seeds = self.directions(direction, &inputs, "`dx`")?;
+            transform::jvp(&mut self.graph, &ys, &xs, &seeds)
+        } else {
+            let seeds = self.directions(direction, &outputs, "`dy`")?;
+            transform::vjp(&mut self.graph, &ys, &xs, &seeds)
+        };
+        let results = results.map_err(|message| self.mistake(message))?;
+        if forward {
+            return self.with_nodes(&outputs, &results);
+        } else if self.trace.closures.iter().all(|closure| closure.transformation != "with_grad") {
+            self.trace.backward_end = Some(self.graph.len());
+            for (&x, &result) in xs.iter().zip(&results).filter(|(_, _)| matches!(x, Value::Group(_))) {
+                self.graph.origin_mut(result).name =
+                    self.graph[x].origin.name.as_ref().map(|name| format!("grad.{name}").into());
+            }
+        }
+        self.with_nodes(&inputs, &results)
+    }
+
+    /// Calls a closure on placeholders. Gives its result, and the placeholder for its position if it drew random numbers.
+    fn trace_closure(
+        &mut self,
+        transformation: &'static str,
+        closure: &Value,
+        arguments: Vec<Value>,
+    ) -> Outcome<(Value, Option<Id>)> {
+        self.trace.closures.push(Traced { transformation, first_cell: self.trace.cells.len(), position: None });
+        let result = self.apply(closure, arguments);
+        let position = self.trace.closures.pop().and_then(|traced| traced.position);
+        Ok((result?, position))
+    }
+
+    /// A placeholder for each leaf, without its first `dropped` axes.
+    fn placeholders(&mut self, tree: &Value, dropped: usize) -> Outcome<Value> {
+        self.map_leaves(tree, &mut |this, leaf| {
+            Ok(Tensor { id: this.graph.placeholder(computed(leaf.dtype), &this.shape(leaf)[dropped..]), ..leaf })
+        })
+    }
+
+    fn with_grad(&mut self, y: &Value, x: &Value, rule: &Value) -> Outcome<Value> {
+        let inputs = self.trained(x)?;
+        let (Value::Tensor(y), xs) = (y, ids(&inputs)) else { return Ok(y.clone()) };
+        if !y.dtype.is_float() {
+            return Ok((*y).into());
+        } else if xs.is_empty() {
+            return Ok(Tensor { id: self.graph.add_like(Op::Detach, &[y.id]), ..*y }.into());
+        }
+        let dy = Tensor { id: self.graph.placeholder(DType::F32, self.shape(*y)), dtype: DType::F32 };
+        let dx = self.trace_closure("with_grad", rule, vec![dy.into()])?.0;
+        let dxs = self.directions(&dx, &inputs, "the closure's result")?;
+        Ok(Tensor { id: self.graph.with_grad(y.id, dy.id, &xs, &dxs), ..*y }.into())
+    }
+
+    /// The tree to map over, each leaf with one leading extent, and that extent. A range counts as its `arange`.
+    fn sequences(&mut self, xs: &Value) -> Outcome<(Value, Dim)> {
+        let xs = match xs {
+            Value::Range(range) if let (Some(start), Some(end)) = &**range => {
+                let length = self.length(&Value::Int(end - start), "the range's length")?;
+                let steps = Tensor { id: self.graph.iota(length), dtype: DType::I64 };
+                self.binary(Binary::Add, steps.into(), Value::Int(start.clone()))?
+            }
+            _ => self.materialised(xs)?,
+        };
+        let Some(length) = leaves(&xs).first().and_then(|first| self.shape(*first).first().cloned()) else {
+            refuse!(self, "`xs` must have a leading axis, but is {}", self.describe(&xs))
+        };
+        let aligned = self.map_leaves(&xs, &mut |this, leaf| {
+            let own = this.shape(leaf);
+            let wanted: Vec<Dim> = [&length].into_iter().chain(own.iter().skip(1)).cloned().collect();
+            match this.with_shape(leaf, &wanted)? {
+                Some(leaf) => Ok(leaf),
+                None => refuse!(this, "each tensor of `xs` must have {length} as its leading axis, but one is {own:?}"),
+            }
+        })?;
+        Ok((aligned, length))
+    }
+
+    /// The nodes that are mapped over and their placeholders, with the positions last if they were asked for.
+    fn mapped(&mut self, xs: &Value, rows: &Value, length: &Dim, position: Option<Id>) -> (Vec<Id>, Vec<Id>) {
+        let (mut xs, mut rows) = (ids(xs), ids(rows));
+        xs.extend(position.map(|_| self.graph.iota(length.clone())));
+        rows.extend(position);
+        (xs, rows)
+    }
+
+    fn stacked(&mut self, ys: &Value, nodes: &[Id]) -> Outcome<Value> {
+        nodes.iter().try_for_each(|&node| self.admit_shape(&self.graph[node].shape))?;
+        self.with_nodes(ys, nodes)
+    }
+
+    fn vmap(&mut self, xs: &Value, closure: &Value) -> Outcome<Value> {
+        let (xs, length) = self.sequences(xs)?;
+        let rows = self.placeholders(&xs, 1)?;
+        let (ys, position) = self.trace_closure("vmap", closure, vec![rows.clone()])?;
+        let ys = self.materialised(&ys)?;
+        let (xs, rows) = self.mapped(&xs, &rows, &length, position);
+        let results = transform::vmap(&mut self.graph, &length, &rows, &xs, &ids(&ys));
+        // A result may be the very node that was mapped over, or another result.
+        let results = self.stacked(&ys, &results)?;
+        self.copied(&results)
+    }
+
+    fn scan(&mut self, values: &[Value]) -> Outcome<Value> {
+        let (initial, (xs, length)) = (self.materialised(&values[0])?, self.sequences(&values[1])?);
+        let (carry, rows) = (self.placeholders(&initial, 0)?, self.placeholders(&xs, 1)?);
+        let (step, position) = self.trace_closure("scan", &values[2], vec![carry.clone(), rows.clone()])?;
+        let Some([next, ys]) = step.sequence() else {
+            refuse!(self, "the closure must give `(carry, y)`, but gives {}; `()` serves as `y`", self.describe(&step))
+        };
+        let ty = self.type_of(&initial)?;
+        let Some(next) = self.try_convert(next, &ty, true)? else {
+            refuse!(self, "the carry starts as {}, but a step makes it {}", self.spell(&ty), self.describe(next))
+        };
+        let ys = self.materialised(ys)?;
+        let (xs, x) = self.mapped(&xs, &rows, &length, position);
+        let (first, reverse) = (ids(&initial), self.decided(&values[3])?);
+        let options = &ScanOptions { carries: first.len(), sequences: xs.len(), length, reverse };
+        let parts = ScanParts {
+            options,
+            initial: &first,
+            xs: &xs,
+            carry: &ids(&carry),
+            x: &x,
+            next: &ids(&next),
+            ys: &ids(&ys),
+        };
+        let fields = self.graph.scan(parts);
+        let results =
+            vec![self.with_nodes(&initial, &fields[..first.len()])?, self.stacked(&ys, &fields[first.len()..])?];
+        self.group(Kind::Tuple, results)
+    }
+
+    fn print(&mut self, tree: &Value, label: &Value) -> Outcome<Value> {
+        if let Some(closure) = self.trace.closures.last() {
+            refuse!(
+                self,
+                "nothing can be printed inside the closure of `{}`; print its result",
+                closure.transformation
+            );
+        }
+        let (tree, mut named) = (self.materialised(tree)?, Vec::new());
+        let label = if let Value::Text(label) = label { &**label } else { "" };
+        self.named_leaves(&tree.clone().into(), label, false, &mut named);
+        for ((path, _), leaf) in named.into_iter().zip(leaves(&tree)) {
+            let own = self.graph[leaf.id].origin.name.clone().filter(|_| label.is_empty());
+            let stored = self.stored(leaf);
+            let printed = self.graph.add_like(Op::Print(own.unwrap_or_else(|| path.into())), &[stored]);
+            self.trace.effects.push(printed);
+        }
+        Ok(Value::unit())
+    }
+
+    pub(super) fn zip_leaves(&mut self, trees: &Operand) -> Outcome<Operand> {
+        let count = trees.value.sequence().unwrap_or_default().len();
+        let mut rows: Vec<(String, Vec<Operand>)> = Vec::new();
+        for index in 0..count {
+            let (mut tree, mut named) = (trees.part(index), Vec::new());
+            self.type_of(&tree.value)?;
+            self.spend(tree.value.bulk().0)?;
+            tree.home = tree.home.borrowed();
+            self.named_leaves(&tree, "", true, &mut named);
+            if index == 0 {
+                rows = named.into_iter().map(|(path, leaf)| (path, vec![leaf])).collect();
+                continue;
+            }
+            let [first, own] = [0, index].map(|index| self.describe(&trees.part(index).value));
+            let mut by_path: FxHashMap<String, Operand> = named.into_iter().collect();
+            for (path, row) in &mut rows {
+                let Some(leaf) = by_path.remove(path) else {
+                    refuse!(self, "{first} has a trained leaf `{path}`, but {own} has not")
+                };
+                row.push(leaf);
+            }
+            if let Some(path) = by_path.keys().min() {
+                refuse!(self, "{own} has a trained leaf `{path}`, but {first} has not");
+            }
+        }
+        let rows = rows
+            .into_iter()
+            .map(|(_, mut row)| if count == 1 { Ok(row.remove(0)) } else { self.gathered(Kind::Tuple, row) });
+        self.gathered(Kind::Array, rows.collect::<Outcome<_>>()?)
+    }
+
+    /// The key of one draw. Each closure that captures the generator mixes in its row or step.
+    pub(super) fn next_key(&mut self, rng: &Operand) -> Outcome<Value> {
+        let (seed, counter) = (rng.part(0).value, rng.part(1).value);
+        let mut key = self.elementwise(MapOp::Hash, &[seed, counter.clone()], "hash")?;
+        if self.rank(key) > 0 {
+            refuse!(self, "these are many generators; draw inside a `vmap` over them");
+        }
+        let Home::Place(place) = rng.home.step(Step::Part(1)) else { return Ok(key.into()) };
+        let cell = self.origin_of(&place).cell;
+        for closure in self
+            .trace
+            .closures
+            .iter_mut()
+            .filter(|closure| cell < closure.first_cell && closure.transformation != "with_grad")
+        {
+            let position = *closure.position.get_or_insert_with(|| self.graph.placeholder(DType::I64, []));
+            key.id = self.graph.map(MapOp::Hash, &[key.id, position]);
+        }
+        let advanced = self.binary(Binary::Add, counter, Value::int(1))?;
+        self.write(&place, advanced, false)?;
+        Ok(key.into())
+    }
+}

@@ -1,0 +1,249 @@
+//! The interpreter's state: frames, the graph being traced, and where a mistake is reported.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Module;
+use super::export::Exports;
+use super::library::is_library;
+use super::places::{Cell, Operand, Place};
+use super::scope::{Definition, FileId, LIBRARY};
+use super::types::{Generic, Instance, InstanceId, Ty};
+use super::value::{Tensor, Value};
+use crate::dim::Dim;
+use crate::graph::{Graph, Id, Requirement, Shape};
+use crate::syntax::tree::{Closure, GenericArgument, GenericParameter};
+use crate::syntax::{Diagnostic, Note, Span, limits};
+
+/// Why evaluation left an expression early.
+pub(super) enum Exit {
+    Mistake(Diagnostic),
+    Return(Operand, Span),
+    Break,
+    Continue,
+}
+
+pub(super) type Outcome<T> = Result<T, Box<Exit>>;
+
+/// The names that a piece of code sees. Later ones shadow earlier ones.
+#[derive(Clone, Default)]
+pub(super) struct Frame<'m> {
+    pub file: FileId,
+    pub variables: Vec<(&'m str, Place)>,
+    /// Generic parameters, symbolic dimensions and `Self`.
+    pub generics: Vec<(&'m str, Generic)>,
+    /// The generic parameters that are bound by matching: an item's own, and its `impl`'s.
+    pub inferred: [&'m [GenericParameter]; 2],
+    /// The variables that are `&mut` borrows of others.
+    pub borrowed: Vec<&'m str>,
+    /// How many loops of this function enclose the current expression.
+    pub loops: usize,
+}
+
+impl Frame<'_> {
+    pub fn new(file: FileId) -> Self {
+        Frame { file, ..Frame::default() }
+    }
+}
+
+pub(super) enum Callable<'m> {
+    Closure(&'m Closure, Frame<'m>),
+    /// A function, with the frame that its `impl` gives it and the generic arguments named so far.
+    Function(Definition<'m>, Frame<'m>, Vec<(&'m GenericArgument, Generic)>),
+}
+
+/// A function being inlined, or an item being worked out.
+pub(super) struct Call<'m> {
+    /// `None` for a closure.
+    pub callee: Option<Definition<'m>>,
+    pub owner: Option<InstanceId>,
+    pub site: Span,
+}
+
+/// The closure of a `vmap`, a `scan` or a `with_grad`, while it is traced.
+pub(super) struct Traced {
+    pub transformation: &'static str,
+    /// Earlier cells are captured.
+    pub first_cell: usize,
+    /// The placeholder for the row's or step's number, once a random draw has asked for it.
+    pub position: Option<Id>,
+}
+
+/// What belongs to the one function being traced.
+#[derive(Default)]
+pub(super) struct Trace<'m> {
+    pub requirements: Vec<Requirement>,
+    pub required: FxHashSet<Dim>,
+    pub effects: Vec<Id>,
+    pub cells: Vec<Cell<'m>>,
+    pub callables: Vec<Rc<Callable<'m>>>,
+    pub closures: Vec<Traced>,
+    pub constants: FxHashMap<usize, Value>,
+    /// The graph's length after the last gradient was taken.
+    pub backward_end: Option<usize>,
+    pub steps: usize,
+    pub turns: usize,
+}
+
+/// A struct's identity, its generic arguments, and its fields' types if they are not those it declares.
+pub(super) type InstanceKey = (usize, Vec<Generic>, Vec<Ty>);
+
+pub(super) struct Elaborator<'m> {
+    pub module: &'m Module,
+    pub graph: Graph,
+    pub trace: Trace<'m>,
+    pub frame: Frame<'m>,
+    pub calls: Vec<Call<'m>>,
+    /// The innermost expression of the user's that is being evaluated.
+    pub span: Span,
+    pub depth: usize,
+    /// Whether a field's initialiser is being evaluated.
+    pub initialising: bool,
+    pub instances: Vec<Rc<Instance<'m>>>,
+    pub instance_ids: FxHashMap<InstanceKey, InstanceId>,
+    pub exports: Exports,
+}
+
+/// How deep expressions and types may lie inside one another, across all the calls that are being inlined.
+const DEPTH: usize = 2048;
+
+impl<'m> Elaborator<'m> {
+    pub fn new(module: &'m Module) -> Self {
+        Elaborator {
+            module,
+            graph: Graph::default(),
+            trace: Trace::default(),
+            frame: Frame::default(),
+            calls: Vec::new(),
+            span: Span::default(),
+            depth: 0,
+            initialising: false,
+            instances: Vec::new(),
+            instance_ids: FxHashMap::default(),
+            exports: Exports::default(),
+        }
+    }
+
+    pub fn shape(&self, tensor: Tensor) -> Shape {
+        self.graph.shape(tensor.id)
+    }
+
+    pub fn rank(&self, tensor: Tensor) -> usize {
+        self.graph[tensor.id].shape.len()
+    }
+
+    pub fn in_library(&self) -> bool {
+        self.frame.file == LIBRARY
+    }
+
+    /// Runs one item's worth of work on a fresh graph.
+    pub fn afresh<T>(&mut self, span: Span, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Result<T, Diagnostic> {
+        (self.graph, self.trace, self.span) = (Graph::default(), Trace::default(), span);
+        self.graph.origin.location = self.module.sources.location(span.first);
+        work(self).map_err(|exit| self.diagnostic(*exit))
+    }
+
+    pub fn diagnostic(&self, exit: Exit) -> Diagnostic {
+        match exit {
+            Exit::Mistake(diagnostic) => diagnostic,
+            _ => Diagnostic::new(self.span, "`return`, `break` and `continue` belong in a function's body"),
+        }
+    }
+
+    /// Runs `work` with mistakes and new nodes attributed to `span`, unless that is in the library.
+    pub fn at<T>(&mut self, span: Span, work: impl FnOnce(&mut Self) -> T) -> T {
+        if is_library(span) {
+            return work(self);
+        }
+        let location = self.module.sources.location(span.first);
+        let outer =
+            (std::mem::replace(&mut self.span, span), std::mem::replace(&mut self.graph.origin.location, location));
+        let result = work(self);
+        (self.span, self.graph.origin.location) = outer;
+        result
+    }
+
+    /// Counts one step of work and one level of recursion.
+    pub fn descend<T>(&mut self, span: Span, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        self.spend(1)?;
+        if self.depth == DEPTH {
+            refuse!(self, "this lies too deep inside other expressions and calls");
+        }
+        self.depth += 1;
+        let result = self.at(span, work);
+        self.depth -= 1;
+        result
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Outcome<()> {
+        self.trace.steps += steps;
+        if self.trace.steps > limits::STEPS || self.graph.len() > limits::NODES {
+            refuse!(self, "this function is too large once inlined and unrolled; use `scan` for what repeats");
+        }
+        Ok(())
+    }
+
+    pub fn in_frame<T>(&mut self, frame: Frame<'m>, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.frame, frame);
+        let result = work(self);
+        self.frame = outer;
+        result
+    }
+
+    /// Runs `work` as part of `callee`, refusing one that needs itself.
+    pub fn enter<T>(
+        &mut self,
+        callee: Option<Definition<'m>>,
+        owner: Option<InstanceId>,
+        frame: Frame<'m>,
+        work: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
+        if let Some(callee) = callee.filter(|callee| callee.file != LIBRARY) {
+            // Calling a function again from a closure that it was given is no recursion.
+            let mut open = self.calls.iter().rev().map_while(|call| Some((call.callee?, call.owner)));
+            if open.any(|(outer, of)| outer.identity() == callee.identity() && of == owner) {
+                let name = &callee.item.name.text;
+                refuse!(self, "`{name}` is recursive, which is refused: everything is expanded while compiling");
+            }
+        }
+        if self.calls.len() == limits::INLINING {
+            refuse!(self, "calls lie more than {} deep here; is something recursive?", limits::INLINING);
+        }
+        self.calls.push(Call { callee, owner, site: self.span });
+        let result = self.in_frame(frame, work);
+        self.calls.pop();
+        result
+    }
+
+    /// The library function that the user called, if evaluation is inside one.
+    pub fn library_call(&self) -> Option<String> {
+        let inside = self.calls.iter().rev().take_while(|call| call.callee.is_none_or(|callee| callee.file == LIBRARY));
+        let call = inside.take_while(|call| call.site == self.span).filter(|call| call.callee.is_some()).last()?;
+        let name = &call.callee?.item.name.text;
+        Some(match call.owner {
+            Some(owner) if &**name == "forward" => self.instances[owner].spelling.clone(),
+            Some(owner) => format!("{}::{name}", self.instances[owner].spelling),
+            None => name.to_string(),
+        })
+    }
+
+    pub fn mistake(&self, message: String) -> Box<Exit> {
+        let message = match self.library_call() {
+            Some(name) => format!("in `{name}`: {message}"),
+            None => message,
+        };
+        let inlined = self.calls.iter().skip(1).rev().filter_map(|call| Some((call.callee?, call.site)));
+        let notes = inlined.filter(|&(callee, site)| callee.file != LIBRARY && site != self.span).take(4);
+        let notes = notes.map(|(callee, site)| {
+            let (name, from) = (&callee.item.name.text, self.module.sources.location(site.first));
+            Note { span: None, message: format!("in `{name}`, as used on line {} of {}", from.line, from.file) }
+        });
+        Box::new(Exit::Mistake(Diagnostic { span: self.span, message, notes: notes.collect() }))
+    }
+}
+
+/// Reports again a mistake that the parser found.
+pub(super) fn repeat(diagnostic: &Diagnostic) -> Box<Exit> {
+    Box::new(Exit::Mistake(diagnostic.clone()))
+}

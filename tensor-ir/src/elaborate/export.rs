@@ -1,0 +1,188 @@
+//! Types as the host sees them: one named struct for each instance, with its symbolic sizes left open.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::elaborator::{Elaborator, Outcome};
+use super::scope::LIBRARY;
+use super::types::{Generic, InstanceId, Ty};
+use super::{Field, Struct, Type};
+use crate::dim::{Atom, Dim};
+
+#[derive(Default)]
+pub(super) struct Exports {
+    /// Each after those that its fields use.
+    pub structs: Vec<Arc<Struct>>,
+    done: FxHashMap<InstanceId, Arc<Struct>>,
+    /// The name and the docs of the `pub type` that names an instance.
+    pub aliases: FxHashMap<InstanceId, (Arc<str>, String)>,
+    taken: FxHashSet<String>,
+}
+
+/// The open sizes of an instance: the symbol that each becomes, and its value where the instance is used.
+type Open = Vec<(Arc<str>, Dim)>;
+
+fn opened(dim: &Dim, name: &str, open: &mut Open) -> Dim {
+    if dim.as_const().is_some() {
+        return dim.clone();
+    }
+    let mut name = name.to_string();
+    while open.iter().any(|(known, _)| **known == name) {
+        name.push('_');
+    }
+    open.push((name.as_str().into(), dim.clone()));
+    Dim::symbol(&name)
+}
+
+impl Elaborator<'_> {
+    pub(super) fn export(&mut self, ty: &Ty) -> Outcome<Type> {
+        Ok(match ty {
+            Ty::Tensor(dtype, shape) => Type::Tensor { dtype: *dtype, shape: shape.clone() },
+            Ty::Tuple(parts) => Type::Tuple(parts.iter().map(|part| self.export(part)).collect::<Outcome<_>>()?),
+            Ty::Array(element, length) => Type::Array(Box::new(self.export(element)?), *length),
+            Ty::Struct(id) => {
+                let (general, open) = self.general_instance(*id)?;
+                let (names, sizes) = open.into_iter().unzip();
+                Type::Struct { instance: self.export_struct(general, names)?, sizes }
+            }
+        })
+    }
+
+    /// The instance with a symbol of its own for each symbolic size, so that `Lm<V>` and `Lm<N + 1>` are one struct.
+    pub(super) fn general_instance(&mut self, id: InstanceId) -> Outcome<(InstanceId, Open)> {
+        let mut open = Vec::new();
+        match self.generalise(&Ty::Struct(id), &mut open)? {
+            Ty::Struct(general) => Ok((general, open)),
+            _ => unreachable!("a struct stays a struct"),
+        }
+    }
+
+    fn generalise(&mut self, ty: &Ty, open: &mut Open) -> Outcome<Ty> {
+        self.descend(self.span, |this| {
+            Ok(match ty {
+                Ty::Tensor(dtype, shape) => {
+                    Ty::Tensor(*dtype, shape.iter().map(|dim| opened(dim, "N", open)).collect())
+                }
+                Ty::Tuple(parts) => {
+                    Ty::Tuple(parts.iter().map(|part| this.generalise(part, open)).collect::<Outcome<_>>()?)
+                }
+                Ty::Array(element, length) => Ty::Array(Rc::new(this.generalise(element, open)?), *length),
+                // Its shapes follow from no generic argument, so it keeps the symbols that it has.
+                Ty::Struct(id) if this.instances[*id].declared.is_some() => {
+                    this.keep_symbols(ty, open);
+                    ty.clone()
+                }
+                Ty::Struct(id) => {
+                    let instance = this.instances[*id].clone();
+                    let mut arguments = Vec::new();
+                    for (parameter, argument) in instance.definition.item.generics.iter().zip(&instance.arguments) {
+                        arguments.push(Some(match argument {
+                            Generic::Size(dim) => Generic::Size(opened(dim, &parameter.name.text, open)),
+                            Generic::Type(ty) => Generic::Type(this.generalise(ty, open)?),
+                            flag => flag.clone(),
+                        }));
+                    }
+                    this.instantiate(instance.definition, arguments)?
+                }
+            })
+        })
+    }
+
+    fn keep_symbols(&self, ty: &Ty, open: &mut Open) {
+        let mut keep = |dim: &Dim| {
+            dim.visit(&mut |atom| match atom {
+                Atom::Symbol(name) if open.iter().all(|(known, _)| known != name) => {
+                    open.push((name.clone(), atom.clone().into()))
+                }
+                _ => {}
+            })
+        };
+        match ty {
+            Ty::Tensor(_, shape) => shape.iter().for_each(keep),
+            Ty::Tuple(parts) => parts.iter().for_each(|part| self.keep_symbols(part, open)),
+            Ty::Array(element, _) => self.keep_symbols(element, open),
+            Ty::Struct(id) => {
+                let instance = &self.instances[*id];
+                instance.arguments.iter().for_each(|argument| {
+                    if let Generic::Size(dim) = argument {
+                        keep(dim)
+                    }
+                });
+                instance.fields.iter().for_each(|field| self.keep_symbols(&field.ty, open));
+            }
+        }
+    }
+
+    fn export_struct(&mut self, id: InstanceId, open_sizes: Vec<Arc<str>>) -> Outcome<Arc<Struct>> {
+        if let Some(done) = self.exports.done.get(&id) {
+            return Ok(done.clone());
+        }
+        let instance = self.instances[id].clone();
+        let (mut fields, mut leaves) = (Vec::new(), Vec::new());
+        for (index, field) in instance.fields.iter().enumerate() {
+            let (name, ty) = (field.declaration.name.text.clone(), self.export(&field.ty)?);
+            let mut own = ty.leaves(&name);
+            self.spend(own.len())?;
+            own.iter_mut().for_each(|leaf| leaf.trained &= field.declaration.trained);
+            self.initialise_field(id, index, &mut own)?;
+            leaves.append(&mut own);
+            fields.push(Field { name, docs: field.declaration.docs.clone(), ty });
+        }
+        let (item, alias) = (instance.definition.item, self.exports.aliases.get(&id));
+        let docs = alias.map(|(_, docs)| docs).filter(|docs| !docs.is_empty()).unwrap_or(&item.docs).clone();
+        let mut name = self.rust_name(id);
+        let clashes = |name: &str| name != instance.name() && self.module.lookup(0, name).is_some();
+        while self.exports.taken.contains(&name) || alias.is_none() && clashes(&name) {
+            name.push('_');
+        }
+        self.exports.taken.insert(name.clone());
+        let span = (instance.definition.file != LIBRARY).then_some(item.name.span);
+        let (spelling, is_rng) = (instance.spelling.clone(), instance.is_library("Rng") && instance.declared.is_none());
+        let done = Arc::new(Struct { name, spelling, docs, span, is_rng, open_sizes, fields, leaves });
+        self.exports.structs.push(done.clone());
+        self.exports.done.insert(id, done.clone());
+        Ok(done)
+    }
+
+    fn rust_name(&self, id: InstanceId) -> String {
+        let instance = &self.instances[id];
+        if let Some((name, _)) = self.exports.aliases.get(&id) {
+            return name.to_string();
+        } else if let Some(declared) = instance.declared {
+            return self.rust_name(declared) + "_Reshaped";
+        }
+        let is_open = |argument: &Generic| matches!(argument, Generic::Size(dim) if dim.as_const().is_none());
+        let shown = instance.definition.item.generics.iter().zip(&instance.arguments).zip(&instance.defaulted);
+        let shown: Vec<_> = shown.filter(|(_, defaulted)| !**defaulted).map(|(pair, _)| pair).collect();
+        let mut name = instance.name().to_string();
+        for (parameter, argument) in shown.iter().filter(|_| !shown.iter().all(|(_, argument)| is_open(argument))) {
+            if parameter.default.is_some() || is_open(argument) {
+                name = format!("{name}_{}", parameter.name.text);
+            }
+            match argument {
+                Generic::Type(ty) => name = format!("{name}_{}", self.name_part(ty)),
+                _ if is_open(argument) => {}
+                _ => name = format!("{name}_{}", self.spell_generic(argument).replace('-', "Minus")),
+            }
+        }
+        name.chars().take(200).collect()
+    }
+
+    fn name_part(&self, ty: &Ty) -> String {
+        match ty {
+            Ty::Struct(id) => self.rust_name(*id),
+            Ty::Array(element, length) => format!("{}_{length}", self.name_part(element)),
+            Ty::Tuple(parts) => parts.iter().take(8).map(|part| self.name_part(part)).collect::<Vec<_>>().join("_"),
+            Ty::Tensor(..) => {
+                let spelling = self.spell(ty);
+                spelling
+                    .split(|c: char| !c.is_alphanumeric())
+                    .filter(|word| !word.is_empty())
+                    .collect::<Vec<_>>()
+                    .join("_")
+            }
+        }
+    }
+}

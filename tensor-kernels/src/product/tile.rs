@@ -169,8 +169,10 @@ unsafe fn tiles<S: Simd, E: Element, const R: usize, const V: usize>(block: &mut
     }
     let (mut out, mut upcoming) = (block.out, block.upcoming);
     let (strips, _) = block.rows.as_chunks::<R>();
-    // The next strip is fetched while this one is multiplied, which lets the left stream from memory.
-    let ahead = (block.rows[R - 1] - block.rows[R.saturating_sub(2)]).wrapping_mul(R as isize);
+    // The next strip is fetched during this one's first tile, which lets the left stream from memory. Rows that lie
+    // close together are one stream, which the processor follows by itself.
+    let spacing = block.rows.get(..2).map_or(0, |rows| rows[1] - rows[0]);
+    let ahead = if spacing.unsigned_abs() >= 4 * LANES { spacing.wrapping_mul(R as isize) } else { 0 };
     for strip in strips {
         let mut rows = [block.left; R];
         for i in 0..R {
@@ -178,6 +180,7 @@ unsafe fn tiles<S: Simd, E: Element, const R: usize, const V: usize>(block: &mut
         }
         let (mut right, mut column) = (block.right.data.cast::<E>(), 0);
         while column < block.columns {
+            let ahead = if column == 0 { ahead } else { 0 };
             let sums = sums::<S, E, R, V>(rows, block.steps, ahead, &mut upcoming, right, block.right);
             let last = (block.columns - column - (V - 1) * LANES).min(LANES);
             if last == LANES {
@@ -205,9 +208,11 @@ unsafe fn sums<S: Simd, E: Element, const R: usize, const V: usize>(
 ) -> [[S::Float; V]; R] {
     let next_vector = if panel_width(S::ISA) == LANES { panel_stride } else { LANES as isize };
     let mut sums = [[S::splat(0.0); V]; R];
-    for line in steps.chunks(LANES) {
-        for row in rows {
-            S::prefetch(row.wrapping_offset(line[0].wrapping_add(ahead)).cast());
+    for line in steps.chunks(if ahead == 0 { usize::MAX } else { LANES }) {
+        if ahead != 0 {
+            for row in rows {
+                S::prefetch(row.wrapping_offset(line[0].wrapping_add(ahead)).cast());
+            }
         }
         for &step in line {
             if R != NARROW_ROWS {

@@ -7,7 +7,7 @@ use tensor_abi::DType;
 use super::elaborator::{Elaborator, Outcome};
 use super::places::{Operand, Step};
 use super::types::is_negative;
-use super::value::{Kind, Tensor, Value};
+use super::value::{Kind, Tensor, Value, computed};
 use crate::dim::Dim;
 use crate::graph::{Id, Op};
 
@@ -144,8 +144,11 @@ impl Elaborator<'_> {
         for (axis, subscript) in region.iter().enumerate() {
             (starts[axis], shape[axis]) = (subscript.start.clone(), subscript.length.clone().unwrap_or(Dim::ONE));
         }
-        let part = self.reshaped(part, &shape);
-        Ok(Tensor { id: self.graph.add_like(Op::Update { starts }, &[base.id, part.id]), ..base })
+        // A 16-bit tensor is updated as it is stored, so that the rest of it is neither widened nor rounded again.
+        let (whole, part) = (self.stored(base), self.stored(part));
+        let part = self.graph.reshape(part, shape);
+        let updated = self.graph.add_like(Op::Update { starts }, &[whole, part]);
+        Ok(Tensor { id: self.cast_node(updated, computed(base.dtype)), ..base })
     }
 
     /// A value as `i32` or `i64` indices.

@@ -40,6 +40,7 @@ pub use interface::{
     Alias, Arithmetic, Constant, Entry, Field, Init, Interface, Leaf, Literal, Number, Parameter, Passing, Signature,
     Struct, Type,
 };
+pub use library::{Chapter, Declaration, DeclarationKind, Declared, chapters};
 pub use loader::{Include, Loader, NoFiles, SourceFile};
 use scope::Scope;
 

@@ -145,7 +145,7 @@ impl Elaborator<'_> {
             (starts[axis], shape[axis]) = (subscript.start.clone(), subscript.length.clone().unwrap_or(Dim::ONE));
         }
         // A 16-bit tensor is updated as it is stored, so that the rest of it is neither widened nor rounded again.
-        let (whole, part) = (self.stored(base), self.stored(part));
+        let (whole, part) = (self.cast_node(base.id, base.dtype), self.cast_node(part.id, base.dtype));
         let part = self.graph.reshape(part, shape);
         let updated = self.graph.add_like(Op::Update { starts }, &[whole, part]);
         Ok(Tensor { id: self.cast_node(updated, computed(base.dtype)), ..base })

@@ -1,9 +1,10 @@
 //! What holds for a node whichever region it is computed in.
 
 use rustc_hash::FxHashMap;
+use tensor_abi::DType;
 
 use super::finite;
-use crate::graph::{Function, Graph, Id, Op};
+use crate::graph::{Function, Graph, Id, MapOp, Op};
 use crate::options::{Options, Pass};
 
 /// The most instructions that index arithmetic may take and still be redone by each reader.
@@ -105,9 +106,14 @@ fn free(graph: &Graph, options: &Options) -> Vec<bool> {
     for id in graph.ids() {
         let node = &graph[id];
         let operands = node.inputs.iter().fold(0i64, |sum, input| sum.saturating_add(costs[input.index()]));
+        // Any other use of a row of integers would keep its readers from being vector code.
+        let suits_vectors = |op: MapOp| {
+            let is_linear = op.is_comparison() || matches!(op, MapOp::Add | MapOp::Sub) && node.dtype == DType::I64;
+            is_linear || node.count().is(1) || node.inputs.iter().all(|&input| !graph[input].dtype.is_integer())
+        };
         costs.push(match node.op {
             Op::Const(_) | Op::Size(_) | Op::Iota => 0,
-            Op::Map(op) if options.enabled(Pass::Fuse) => operands.saturating_add(op.cost()),
+            Op::Map(op) if options.enabled(Pass::Fuse) && suits_vectors(op) => operands.saturating_add(op.cost()),
             _ if node.op.is_view() => operands,
             _ => i64::MAX,
         });

@@ -8,6 +8,8 @@
 extern crate std;
 
 mod backend;
+#[cfg(feature = "mpi")]
+mod cluster;
 #[cfg(feature = "eager")]
 mod compile;
 #[cfg(feature = "eager")]
@@ -30,6 +32,8 @@ mod tensor;
 mod tree;
 
 pub use backend::Backend;
+#[cfg(feature = "mpi")]
+pub use cluster::Cluster;
 #[cfg(feature = "eager")]
 pub use compile::{Argument, Constant, Format, LeafType, Module, Pass, Stage};
 pub use element::{Element, Float};
@@ -47,4 +51,4 @@ pub use run::{Execute, Workspace};
 pub use tensor::Tensors;
 pub use tensor::{AnyShape, AnyTensor, AsTensor, AsTensorMut, Nested, Tensor, View, ViewMut};
 pub use tensor_abi::DType;
-pub use tree::{Rng, Tree};
+pub use tree::{Image, Rng, Tree};

@@ -62,6 +62,16 @@ impl AnyTensor {
         AnyTensor::over(Storage::StaticMut(NonNull::from(elements).cast()), E::DTYPE, count, shape)
     }
 
+    /// # Safety
+    ///
+    /// `start` is aligned and stands for a `&'static [E]` of this type and shape, or a `&'static mut [E]` if `writable`.
+    pub(crate) unsafe fn from_static_bytes(start: *mut u8, dtype: DType, shape: Shape, writable: bool) -> Result<Self> {
+        // SAFETY: a reference is not null.
+        let start = unsafe { NonNull::new_unchecked(start) };
+        let storage = if writable { Storage::StaticMut(start) } else { Storage::Static(start) };
+        Ok(AnyTensor { storage, count: shape.count()?, shape, dtype })
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {

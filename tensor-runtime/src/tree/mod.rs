@@ -1,5 +1,6 @@
 //! Structs of tensors: what the macro's types have in common.
 
+mod image;
 #[cfg(feature = "std")]
 mod initial;
 #[cfg(feature = "std")]
@@ -12,6 +13,7 @@ use std::path::Path;
 #[cfg(feature = "std")]
 use std::vec::Vec;
 
+pub use image::Image;
 pub use rng::Rng;
 use schema::Schema;
 
@@ -42,6 +44,24 @@ pub trait Tree: Leaves + Sized {
     /// Builds the struct from what `leaf` gives for each path. Shapes are checked when a function is called.
     fn from_leaves(mut leaf: impl FnMut(&'static str) -> Result<AnyTensor>) -> Result<Self> {
         assemble_with(&mut |at| leaf(Self::SCHEMA.leaves[at].path))
+    }
+
+    /// The leaves as the bytes of an [`Image`], for a build script to write.
+    #[cfg(feature = "std")]
+    fn to_image(&self) -> Result<Vec<u8>> {
+        image::write(self)
+    }
+
+    /// A struct whose leaves are read where they lie in the image. Without `std` they cannot be written.
+    fn from_image(image: &'static Image) -> Result<Self> {
+        // SAFETY: the image is borrowed for good, and the leaves are read-only.
+        unsafe { image::read(core::ptr::from_ref(image).cast_mut(), false) }
+    }
+
+    /// A struct whose leaves are read and written where they lie in the image, as for training without an allocator.
+    fn from_image_mut(image: &'static mut Image) -> Result<Self> {
+        // SAFETY: the image is ours for good.
+        unsafe { image::read(image, true) }
     }
 
     /// Each leaf with its path.

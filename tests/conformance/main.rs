@@ -1,0 +1,53 @@
+//! Small programs against PyTorch's float64 answers, on each backend, and programs that must be refused.
+
+mod fusion;
+mod recorded;
+mod refused;
+
+/// A module for each group, whose block emits its kernels in every profile.
+macro_rules! groups {
+    ($($group:ident: $file:literal,)*) => {$(
+        mod $group {
+            use tensor_dsl::Backend;
+
+            tensor_dsl::tensor! {
+                #![aot]
+                include!($file);
+            }
+
+            #[test]
+            fn aot() {
+                crate::recorded::check(stringify!($group), __FUNCTIONS, Backend::Aot);
+            }
+
+            #[test]
+            fn eager() {
+                crate::recorded::check(stringify!($group), __FUNCTIONS, Backend::Eager);
+            }
+
+            #[test]
+            fn jit() {
+                if cfg!(feature = "jit") {
+                    crate::recorded::check(stringify!($group), __FUNCTIONS, Backend::Jit);
+                } else {
+                    eprintln!("skipped: it needs `--features jit`");
+                }
+            }
+        }
+    )*};
+}
+
+groups! {
+    elementwise: "tests/conformance/cases/elementwise.tensor",
+    half: "tests/conformance/cases/half.tensor",
+    hazards: "tests/conformance/cases/hazards.tensor",
+    images: "tests/conformance/cases/images.tensor",
+    movement: "tests/conformance/cases/movement.tensor",
+    products: "tests/conformance/cases/products.tensor",
+    reductions: "tests/conformance/cases/reductions.tensor",
+    transforms: "tests/conformance/cases/transforms.tensor",
+}
+
+fn cases() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases")
+}

@@ -13,6 +13,8 @@ use crate::options::{Options, Pass};
 const MAX_STAGES: usize = 48;
 /// The longest row that one task takes on without having to.
 const SHORT_ROW: i64 = 16384;
+/// The most instructions an element that are worth doing one at a time, to save a pass through memory.
+const SCALAR_COST: i64 = 6;
 
 fn is_short(count: &Dim) -> bool {
     count.as_const().is_some_and(|count| count <= SHORT_ROW)
@@ -116,13 +118,16 @@ fn check_space(stages: &[&Stage], space: &Space) -> Result<(), &'static str> {
                 return Err("a product finishes tiles, and a reduction needs whole rows");
             } else if stages.iter().any(|stage| stage.run.div_exact(columns).is_none()) {
                 return Err("its addresses do not follow the rows of the product");
+            } else if stages.iter().any(|stage| stage.scalar) && columns.estimate() >= 16 {
+                return Err("one is vector code and the other cannot be");
             } else if columns.estimate() < 4 && stages[0].count.estimate() > 256 {
                 return Err("the product has too few columns to fill a vector");
             }
         }
         _ => wide.retain(|stage| stage.count.estimate() > 16),
     }
-    if wide.iter().any(|stage| stage.scalar != wide[0].scalar) {
+    let vector_cost: i64 = wide.iter().filter(|stage| !stage.scalar).map(|stage| stage.cost).sum();
+    if wide.iter().any(|stage| stage.scalar) && vector_cost > SCALAR_COST {
         return Err("one is vector code and the other cannot be");
     }
     Ok(())

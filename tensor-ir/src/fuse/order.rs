@@ -67,8 +67,17 @@ fn assign_parts(region: &mut Region, facts: &Facts, border: &Border) {
         after_heavy.push(stage.is_heavy() || stage.needs.iter().any(|&need| after_heavy[need]));
         region.stages[id].part = stage.needs.iter().map(|&need| region.stages[need].part).fold(own, Part::max);
     }
+    let mut leads_to_single = vec![false; region.stages.len()];
     for id in (0..region.stages.len()).rev() {
+        // The prelude is there for its single numbers. What leads to none can be fused with the main work.
+        let stage = &region.stages[id];
+        let is_single = stage.writes.iter().all(|&slot| region.slots[slot].count.is(1));
         let stage = &mut region.stages[id];
+        if stage.part == Part::Prelude && !is_single && !leads_to_single[id] {
+            stage.part = Part::Main;
+        } else if stage.part == Part::Prelude {
+            stage.needs.iter().for_each(|&need| leads_to_single[need] = true);
+        }
         if matches!(stage.kind, Kind::Inspect(Probe::Indices { .. }, _)) && !after_heavy[id] {
             stage.part = Part::Checks;
         }

@@ -25,14 +25,18 @@ impl Window {
         Window { start: Dim::ZERO, length: extent.clone(), capacity: extent.clone(), extent: extent.clone() }
     }
 
+    fn is_one_block(extent: &Dim, size: &Dim) -> bool {
+        extent.is(1) || extent.at_most(size)
+    }
+
     /// How many blocks of `size` it takes to cover `extent`: one, without a division, where that is known to do.
     pub fn blocks(extent: &Dim, size: &Dim) -> Dim {
-        if extent.at_most(size) { Dim::ONE } else { extent.div_ceil(size) }
+        if Window::is_one_block(extent, size) { Dim::ONE } else { extent.div_ceil(size) }
     }
 
     /// Block `number` of those.
     pub fn block(extent: &Dim, size: &Dim, number: &Dim) -> Window {
-        if extent.at_most(size) {
+        if Window::is_one_block(extent, size) {
             return Window::whole(extent);
         }
         let start = number * size;

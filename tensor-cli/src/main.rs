@@ -12,7 +12,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tensor_runtime::{Error, ErrorKind, Executor};
+use tensor_runtime::device::Device;
+use tensor_runtime::{Backend, Error, ErrorKind, Executor};
 use usage::Command;
 
 /// Why a program or an input is refused.
@@ -35,7 +36,21 @@ fn execute(command: Command) -> Result {
         }
         Command::Run(run) => run::run(&run),
         Command::Bench(bench) => bench::bench(&bench),
+        Command::Devices => devices(),
     }
+}
+
+/// Each GPU backend's devices, numbered as `TENSOR_DEVICE` takes them, or why it has none.
+fn devices() -> Result {
+    for &backend in Backend::ALL.iter().filter(|backend| backend.is_gpu()) {
+        match Device::list(backend) {
+            Ok(names) => {
+                (0..).zip(names).try_for_each(|(number, name)| print(format!("{backend:5} {number}  {name}")))?
+            }
+            Err(error) => print(format!("{backend:5} -  {error}"))?,
+        }
+    }
+    Ok(())
 }
 
 /// Writes a line to standard output. A reader that has gone away, as `head` does, is no error.

@@ -34,6 +34,8 @@ pub enum Command {
     Run(Run),
     /// Check that the backends agree on a function, and time each
     Bench(Bench),
+    /// List the GPUs that each backend can use
+    Devices,
 }
 
 #[derive(Args)]

@@ -60,6 +60,8 @@ pub struct Target {
 
 impl Target {
     pub const CPU: Target = Target { task_elements: 8192, buffers: 48 };
+    /// A task is a workgroup, and a device wants thousands of them.
+    pub const GPU: Target = Target { task_elements: 1024, buffers: 24 };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -15,11 +15,18 @@ pub enum Backend {
     Aot,
     /// The fused kernels, compiled by Cranelift at the first call. Needs the feature `jit`.
     Jit,
+    /// A GPU through Vulkan, Metal or DirectX 12. Needs the feature `wgpu`.
+    Wgpu,
+    /// An NVIDIA GPU. Needs the feature `cuda`.
+    Cuda,
+    /// An AMD GPU. Needs the feature `hip`.
+    Hip,
 }
 
 impl Backend {
     /// Every backend.
-    pub const ALL: &[Backend] = &[Backend::Eager, Backend::Aot, Backend::Jit];
+    pub const ALL: &[Backend] =
+        &[Backend::Eager, Backend::Aot, Backend::Jit, Backend::Wgpu, Backend::Cuda, Backend::Hip];
 
     /// The name that the command and the variable `TENSOR_BACKEND` take.
     pub const fn name(self) -> &'static str {
@@ -27,10 +34,18 @@ impl Backend {
             Backend::Eager => "eager",
             Backend::Aot => "aot",
             Backend::Jit => "jit",
+            Backend::Wgpu => "wgpu",
+            Backend::Cuda => "cuda",
+            Backend::Hip => "hip",
         }
     }
 
-    #[cfg(all(feature = "std", not(feature = "jit")))]
+    /// Whether it runs on a GPU.
+    pub const fn is_gpu(self) -> bool {
+        matches!(self, Backend::Wgpu | Backend::Cuda | Backend::Hip)
+    }
+
+    #[cfg(feature = "std")]
     pub(crate) fn disabled(self) -> Error {
         error!(Backend, "the backend `{self}` is not built in: turn on the feature `{self}`")
     }

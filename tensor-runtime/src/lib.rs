@@ -12,6 +12,8 @@ mod backend;
 mod cluster;
 #[cfg(feature = "eager")]
 mod compile;
+#[cfg(feature = "device")]
+pub mod device;
 #[cfg(feature = "eager")]
 mod eager;
 mod element;

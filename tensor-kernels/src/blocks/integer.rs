@@ -4,13 +4,6 @@ use super::{CONTINUES, cursors, routine};
 use crate::math;
 use crate::simd::LANES;
 
-/// Rounds down, and gives 0 for a divisor of 0.
-#[inline]
-pub fn floor_div(a: i64, b: i64) -> i64 {
-    let Some(quotient) = a.checked_div(b) else { return 0 };
-    quotient - i64::from(a % b != 0 && (a < 0) != (b < 0))
-}
-
 macro_rules! maps {
     ($($(#[$doc:meta])* $name:ident($($operand:ident: $type:ty),*) -> $result:ty = $value:expr;)*) => {$(
         routine!($(#[$doc])* $name, |n, output, operands, flags| {
@@ -43,7 +36,7 @@ maps! {
     MUL(a: i64, b: i64) -> i64 = a.wrapping_mul(b);
     DIV(a: i64, b: i64) -> i64 = if b == 0 { 0 } else { a.wrapping_div(b) };
     REM(a: i64, b: i64) -> i64 = a.checked_rem(b).unwrap_or(0);
-    FLOOR_DIV(a: i64, b: i64) -> i64 = floor_div(a, b);
+    FLOOR_DIV(a: i64, b: i64) -> i64 = tensor_abi::floor_div(a, b);
     MAX(a: i64, b: i64) -> i64 = a.max(b);
     MIN(a: i64, b: i64) -> i64 = a.min(b);
     AND(a: i64, b: i64) -> i64 = a & b;

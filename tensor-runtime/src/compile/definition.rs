@@ -83,7 +83,7 @@ impl Function {
     ) -> Result<(), E> {
         let variant = executor.variant_for(self)?;
         let program = self.program(&variant)?;
-        let code = build(&tensor_ir::emit::rust(&program))?;
+        let code = engine::Engine::Host(build(&tensor_ir::emit::rust(&program))?);
         let mut variants = self.definition.variants.lock().unwrap_or_else(PoisonError::into_inner);
         keep(&mut variants, Compiled { variant, program, code });
         Ok(())
@@ -115,14 +115,15 @@ impl Function {
             return Ok(None);
         }
         let program = self.program(variant)?;
-        let code = engine::code(variant.backend, &program)?;
+        let code = engine::code(variant, &program)?;
         Ok(Some(keep(&mut variants, Compiled { variant: variant.clone(), program, code })))
     }
 
     pub(crate) fn dump_variant(&self, variant: &Variant, stage: Stage, format: Format) -> Result<String> {
         let (elaborated, program) = (self.elaborated()?, self.program(variant)?);
         let mut dump = Dump::new(&elaborated.function, &program).sources(&elaborated.sources);
-        for &listed in Stage::ALL.iter().filter(|&&listed| listed == stage || format == Format::Html) {
+        let fits = |listed| engine::gpu_of(listed) == Some(variant.backend).filter(|backend| backend.is_gpu());
+        for &listed in Stage::ALL.iter().filter(|&&listed| listed == stage || format == Format::Html && fits(listed)) {
             match engine::listing(listed, &program) {
                 Some(Ok(text)) => dump = dump.listing(listed, text),
                 Some(Err(error)) if listed == stage => return Err(error),

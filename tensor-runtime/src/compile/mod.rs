@@ -9,7 +9,7 @@ mod sources;
 
 pub use arguments::{Argument, LeafType};
 pub(crate) use definition::Definition;
-pub(crate) use engine::{Compiled, Variant};
+pub(crate) use engine::{Compiled, Engine, Variant, gpu_of};
 pub use module::{Constant, Module};
 pub use tensor_ir::inspect::{Format, Stage};
 pub use tensor_ir::options::Pass;

@@ -4,9 +4,9 @@
 use core::mem::MaybeUninit;
 use std::vec::Vec;
 
-use tensor_abi::{ALIGNMENT, DType, Task};
+use tensor_abi::{ALIGNMENT, DType, Task, floor_div};
 use tensor_ir::graph::MapOp;
-use tensor_kernels::blocks::{CONTINUES, Routine, integer};
+use tensor_kernels::blocks::{CONTINUES, Routine};
 use tensor_kernels::simd::Isa;
 
 use super::form::{self, Function, Input, Instruction, Operation, Place, Temp};
@@ -169,7 +169,7 @@ impl Frame {
             match *step {
                 Step::Add([output, a, b]) => self.set(output, self.get(a).wrapping_add(self.get(b))),
                 Step::Mul([output, a, b]) => self.set(output, self.get(a).wrapping_mul(self.get(b))),
-                Step::FloorDiv([output, a, b]) => self.set(output, integer::floor_div(self.get(a), self.get(b))),
+                Step::FloorDiv([output, a, b]) => self.set(output, floor_div(self.get(a), self.get(b))),
                 Step::Once(ref call) => self.call(call, 0, 1),
                 Step::For { counter, count, ref body } => {
                     for i in 0..self.get(count) {

@@ -19,7 +19,9 @@ use tensor_abi::Plan;
 
 use crate::backend::Backend;
 #[cfg(feature = "eager")]
-use crate::compile::{Compiled, Format, Pass, Stage, Variant};
+use crate::compile::{Compiled, Engine, Format, Pass, Stage, Variant, gpu_of};
+#[cfg(feature = "device")]
+use crate::device::{self, Device};
 use crate::element::sealed::Sealed;
 use crate::error::{Error, Result};
 use crate::function::Function;
@@ -56,6 +58,10 @@ pub struct Executor {
     disabled: Vec<Pass>,
     #[cfg(feature = "eager")]
     check_finite: bool,
+    #[cfg(feature = "device")]
+    device: Option<Device>,
+    #[cfg(feature = "device")]
+    device_workspace: device::Workspace,
     /// The id of each slot's function.
     ids: Vec<usize>,
     slots: Vec<Slot>,
@@ -80,6 +86,16 @@ impl Executor {
     #[must_use]
     pub fn backend(mut self, backend: Backend) -> Executor {
         self.backend = Some(backend);
+        #[cfg(feature = "device")]
+        self.device.take();
+        self.forgetting()
+    }
+
+    /// Runs every function on this device, whatever drives it.
+    #[cfg(feature = "device")]
+    #[must_use]
+    pub fn device(mut self, device: Device) -> Executor {
+        self.device = Some(device);
         self.forgetting()
     }
 
@@ -150,7 +166,8 @@ impl Executor {
     /// A stage of a function as this executor's backend and switches make it.
     #[cfg(feature = "eager")]
     pub fn dump(&self, function: &Function, stage: Stage, format: Format) -> Result<std::string::String> {
-        let variant = Variant::new(self.backend.unwrap_or(Backend::Aot), &self.disabled, self.check_finite);
+        let variant =
+            Variant::new(gpu_of(stage).or(self.backend).unwrap_or(Backend::Aot), &self.disabled, self.check_finite);
         function.dump_variant(&variant, stage, format)
     }
 
@@ -179,7 +196,17 @@ impl Executor {
 
     #[cfg(feature = "eager")]
     pub(crate) fn variant_for(&self, function: &Function) -> Result<Variant> {
-        Ok(Variant::new(self.backend_for(function)?, &self.disabled, self.check_finite))
+        let variant = |backend| Variant::new(backend, &self.disabled, self.check_finite);
+        #[cfg(feature = "device")]
+        if let Some(device) = &self.device {
+            return Ok(variant(Backend::Jit).on(device.clone()));
+        }
+        let backend = self.backend_for(function)?;
+        #[cfg(feature = "device")]
+        if backend.is_gpu() {
+            return Ok(variant(backend).on(Device::open(backend)?));
+        }
+        Ok(variant(backend))
     }
 
     /// Finds the function's slot, and holds on to its code.
@@ -253,17 +280,23 @@ impl Execute for Executor {
             Some(at) => at,
             None => self.add(function)?,
         };
+        let Slot { words, state, binding, .. } = &mut self.slots[self.last];
         let emitted = || function.emitted_code().map(|emitted| (emitted.plan, emitted as &dyn Code));
         #[cfg(feature = "eager")]
-        let (plan, code) = match &self.running {
-            Some(compiled) => (&compiled.program.plan, &*compiled.code),
+        let (plan, code) = match self.running.as_deref() {
+            Some(Compiled { program, code: Engine::Host(code), .. }) => (&program.plan, &**code),
+            #[cfg(feature = "device")]
+            Some(Compiled { program, code: Engine::Device(code), .. }) => {
+                let timings = self.resources.timings_of(self.ids[self.last]);
+                let session = device::Session::new(program, code, &mut self.device_workspace, timings);
+                return Ok(Call::new(Frame::new(&program.plan, words, state), Site::Device(session)));
+            }
             None => emitted()?,
         };
         #[cfg(not(feature = "eager"))]
         let (plan, code) = emitted()?;
-        let Slot { words, state, binding, .. } = &mut self.slots[self.last];
         let session = Session { resources: &mut self.resources, binding, function: self.ids[self.last] };
-        Ok(Call::new(Frame::new(plan, words, state), code, Site::Executor(session)))
+        Ok(Call::new(Frame::new(plan, words, state), Site::Executor(session, code)))
     }
 }
 

@@ -47,6 +47,16 @@ pub(crate) struct Timings {
     pub(crate) symbols: Vec<i64>,
 }
 
+impl Timings {
+    /// Counts a call.
+    pub(crate) fn begin(&mut self, frame: &Frame<'_>) -> &mut Timings {
+        self.calls += 1;
+        self.symbols.clear();
+        self.symbols.extend(frame.plan.symbols.iter().map(|symbol| frame.sizes[symbol.value as usize]));
+        self
+    }
+}
+
 /// What all functions on one executor share.
 #[derive(Default)]
 pub(crate) struct Resources {
@@ -58,6 +68,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    #[inline]
+    pub(super) fn timings_of(&mut self, function: usize) -> Option<&mut Timings> {
+        self.timings.as_mut().filter(|timings| timings.function == function)
+    }
+
     #[inline]
     pub(crate) fn threads(&self) -> usize {
         if self.threads == 0 { team::threads() } else { self.threads.min(MAX_THREADS) }
@@ -84,12 +99,7 @@ impl Session<'_> {
         let (memory, kept) = if keeps { &mut binding.memory } else { &mut resources.memory }.reserve(bytes)?;
         let skips = core::mem::take(&mut binding.preamble_done) && keeps && kept;
 
-        let timings = resources.timings.as_mut().filter(|timings| timings.function == self.function).map(|timings| {
-            timings.calls += 1;
-            timings.symbols.clear();
-            timings.symbols.extend(plan.symbols.iter().map(|symbol| frame.sizes[symbol.value as usize]));
-            (timings, Instant::now())
-        });
+        let timings = resources.timings_of(self.function).map(|timings| (timings.begin(frame), Instant::now()));
         let packs = &mut binding.packs;
         let preamble_bytes = if keeps { frame.sizes[plan.preamble_bytes as usize] } else { 0 };
         let mut watcher = Watcher { packs, frame, preamble_bytes, timings };

@@ -16,9 +16,11 @@ use crate::tree::Leaves;
 /// Whose memory and threads a call uses.
 pub(crate) enum Site<'a> {
     /// Aligned memory, and the calling thread.
-    Fixed(&'a mut [MaybeUninit<u8>]),
+    Fixed(&'a mut [MaybeUninit<u8>], &'a dyn Code),
     #[cfg(feature = "std")]
-    Executor(crate::executor::Session<'a>),
+    Executor(crate::executor::Session<'a>, &'a dyn Code),
+    #[cfg(feature = "device")]
+    Device(crate::device::Session<'a>),
 }
 
 /// Takes the inputs in the plan's order and the given sizes in theirs, then the outputs, and then runs.
@@ -26,15 +28,14 @@ pub(crate) enum Site<'a> {
 /// Every operand stays borrowed for `'a`, so none can move, and those that are written overlap no other.
 pub struct Call<'a> {
     pub(crate) frame: Frame<'a>,
-    code: &'a dyn Code,
     site: Site<'a>,
 }
 
 impl<'a> Call<'a> {
-    /// `code` is that of the frame's plan.
+    /// The site's code is that of the frame's plan.
     #[inline]
-    pub(crate) fn new(frame: Frame<'a>, code: &'a dyn Code, site: Site<'a>) -> Call<'a> {
-        Call { frame, code, site }
+    pub(crate) fn new(frame: Frame<'a>, site: Site<'a>) -> Call<'a> {
+        Call { frame, site }
     }
 
     #[inline]
@@ -91,12 +92,36 @@ impl<'a> Call<'a> {
         outcome
     }
 
+    /// The host's address of the next leaf. A call on a device leaves the elements where they are.
+    #[inline]
+    fn address(&mut self, tensor: &'a AnyTensor) -> *const u8 {
+        #[cfg(feature = "device")]
+        if let Site::Device(session) = &mut self.site
+            && let Some(resident) = tensor.resident()
+        {
+            session.keep(self.frame.leaves_taken, resident);
+            return resident.host();
+        }
+        tensor.pointer()
+    }
+
+    /// The same for a leaf that is written.
+    #[inline]
+    fn address_mut(&mut self, tensor: &'a mut AnyTensor) -> Result<(*const u8, &'a AnyTensor)> {
+        #[cfg(feature = "device")]
+        if matches!(self.site, Site::Device(_)) && tensor.unshare().map(|()| tensor.resident().is_some())? {
+            return Ok((self.address(tensor), tensor));
+        }
+        Ok((tensor.pointer_mut()?, tensor))
+    }
+
     pub(crate) fn read_any(&mut self, tensor: &'a AnyTensor) -> Result<()> {
-        self.frame.input(Access::Read, tensor.dtype(), tensor.pointer(), tensor.shape().iter().copied())
+        let address = self.address(tensor);
+        self.frame.input(Access::Read, tensor.dtype(), address, tensor.shape().iter().copied())
     }
 
     pub(crate) fn update_any(&mut self, tensor: &'a mut AnyTensor) -> Result<()> {
-        let address = tensor.pointer_mut()?;
+        let (address, tensor) = self.address_mut(tensor)?;
         self.frame.input(Access::Update, tensor.dtype(), address, tensor.shape().iter().copied())
     }
 
@@ -104,7 +129,8 @@ impl<'a> Call<'a> {
         self.frame.lay_out()?;
         let leaf = self.frame.next(Access::Output, dtype)?;
         tensor.fit(dtype, Shape::collect(self.frame.shape(leaf))?)?;
-        self.frame.take(tensor.pointer_mut()?);
+        let (address, _) = self.address_mut(tensor)?;
+        self.frame.take(address);
         Ok(())
     }
 
@@ -121,11 +147,10 @@ impl<'a> Call<'a> {
     pub fn run(mut self) -> Result<()> {
         self.frame.finish()?;
         match self.site {
-            Site::Fixed(memory) => {
+            Site::Fixed(memory, code) => {
                 let (name, needed) = (&self.frame.plan.name, self.frame.state.needs.bytes(1));
                 let Some(missing) = needed.checked_sub(memory.len()).filter(|&missing| missing > 0) else {
-                    let job =
-                        Job { frame: &self.frame, code: self.code, memory: memory.as_mut_ptr().cast(), threads: 1 };
+                    let job = Job { frame: &self.frame, code, memory: memory.as_mut_ptr().cast(), threads: 1 };
                     // SAFETY: the frame is laid out, its operands are borrowed, and the memory is enough.
                     return unsafe { job.run(0, &mut ()) };
                 };
@@ -133,7 +158,10 @@ impl<'a> Call<'a> {
             }
             // SAFETY: the frame is laid out, and its operands are borrowed.
             #[cfg(feature = "std")]
-            Site::Executor(session) => unsafe { session.run(&mut self.frame, self.code) },
+            Site::Executor(session, code) => unsafe { session.run(&mut self.frame, code) },
+            // SAFETY: as above.
+            #[cfg(feature = "device")]
+            Site::Device(session) => unsafe { session.run(&self.frame) },
         }
     }
 }

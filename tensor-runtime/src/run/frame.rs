@@ -27,7 +27,7 @@ pub(crate) struct Frame<'a> {
     starts: &'a mut [i64],
     extents: &'a mut [i64],
     /// How many leaves, extents and given sizes this call has had.
-    leaves_taken: usize,
+    pub(super) leaves_taken: usize,
     extents_taken: usize,
     given_taken: usize,
 }

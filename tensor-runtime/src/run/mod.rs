@@ -3,7 +3,7 @@
 mod call;
 mod frame;
 mod memory;
-mod probe;
+pub(crate) mod probe;
 mod steps;
 mod workspace;
 

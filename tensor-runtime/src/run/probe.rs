@@ -2,23 +2,23 @@
 
 use core::slice;
 
-use tensor_abi::{DType, Inspect, Probe, Resolve};
+use tensor_abi::{DType, Inspect, Probe, Register};
 
-use super::steps::Operands;
 use crate::element::{Element, with_element};
 use crate::error::{Result, error};
 
 /// # Safety
 ///
-/// The step belongs to the plan that `operands` resolves, and its turn has come.
-pub(super) unsafe fn inspect(step: &Inspect, operands: &mut Operands<'_>) -> Result<()> {
-    let count = step.shape.iter().fold(1usize, |count, extent| count.wrapping_mul(operands.integer(extent) as usize));
-    let (data, label) = (operands.pointer(&step.data), &step.label);
+/// `sizes` are the registers of the step's plan, and `data` holds the step's tensor.
+pub(crate) unsafe fn inspect(step: &Inspect, sizes: &[i64], data: *const u8) -> Result<()> {
+    let size = |&register: &Register| sizes[register as usize];
+    let count = step.shape.iter().fold(1usize, |count, extent| count.wrapping_mul(size(extent) as usize));
+    let label = &step.label;
     // SAFETY: the plan says that `count` elements of `step.dtype` lie at `data`.
     unsafe {
         match step.probe {
             Probe::Indices { bound, ignore } => {
-                let bound = operands.integer(&bound) as i64;
+                let bound = size(&bound);
                 let outside = match step.dtype {
                     DType::I64 => first_outside(elements::<i64>(data, count), bound, ignore),
                     DType::I32 => first_outside(elements::<i32>(data, count), bound, ignore),
@@ -37,7 +37,7 @@ pub(super) unsafe fn inspect(step: &Inspect, operands: &mut Operands<'_>) -> Res
             Probe::Print => {
                 #[cfg(feature = "std")]
                 with_element!(step.dtype, E => {
-                    let shape = step.shape.iter().map(|extent| operands.integer(extent) as usize);
+                    let shape = step.shape.iter().map(|extent| size(extent) as usize);
                     let shape = crate::tensor::shape::Shape::collect(shape)?;
                     std::eprintln!("{label}: {:?}", crate::View::new(elements::<E>(data, count), &*shape)?);
                 });

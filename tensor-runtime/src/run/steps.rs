@@ -76,7 +76,7 @@ impl Job<'_> {
 }
 
 /// Turns registers and addresses into numbers and pointers.
-pub(super) struct Operands<'a> {
+struct Operands<'a> {
     sizes: &'a [i64],
     addresses: &'a [i64],
     workspace: *mut u8,
@@ -134,7 +134,9 @@ impl<O: Observer> Run<'_, O> {
                     self.launch += 1;
                 }
                 // SAFETY: as above.
-                Step::Inspect(inspect) => unsafe { probe::inspect(inspect, &mut self.operands)? },
+                Step::Inspect(inspect) => unsafe {
+                    probe::inspect(inspect, self.operands.sizes, self.operands.pointer(&inspect.data))?
+                },
                 Step::Repeat { count, body } => {
                     let first = self.launch;
                     for counter in 0..self.operands.integer(count) {

@@ -131,6 +131,10 @@ impl AnyTensor {
 
     #[inline]
     pub(crate) fn pointer(&self) -> *const u8 {
+        #[cfg(feature = "device")]
+        if let Some(Err(error)) = self.resident().map(|resident| resident.fetch()) {
+            panic!("{error}");
+        }
         match &self.storage {
             Storage::Word(word) => core::ptr::from_ref(word).cast(),
             Storage::Static(start) | Storage::StaticMut(start) => start.as_ptr(),
@@ -143,9 +147,9 @@ impl AnyTensor {
     #[inline]
     pub(crate) fn pointer_mut(&mut self) -> Result<*mut u8> {
         #[cfg(feature = "std")]
-        if self.writable_bytes().is_none() {
-            self.storage = self.copy_storage()?;
-        }
+        self.unshare()?;
+        #[cfg(feature = "device")]
+        self.resident().map_or(Ok(()), |resident| resident.reclaim())?;
         match &mut self.storage {
             Storage::Word(word) => Ok(core::ptr::from_mut(word).cast()),
             Storage::StaticMut(start) => Ok(start.as_ptr()),
@@ -255,6 +259,8 @@ impl AnyTensor {
     }
 
     pub(super) fn into_vec<E: Element>(mut self) -> Vec<E> {
+        // Brings the elements back from a device.
+        self.pointer();
         if let Storage::Heap(shared) = &mut self.storage
             && self.dtype == E::DTYPE
             && shared.unique().is_some_and(Buffer::is_vec::<E>)
@@ -270,6 +276,24 @@ impl AnyTensor {
     /// Whether the elements stay where and what they are for as long as this value is kept and not written.
     pub(crate) fn is_pinned(&self) -> bool {
         matches!(self.storage, Storage::Static(_) | Storage::Heap(_))
+    }
+
+    /// Copies the elements if they are shared or read-only.
+    #[inline]
+    pub(crate) fn unshare(&mut self) -> Result<()> {
+        if self.writable_bytes().is_none() {
+            self.storage = self.copy_storage()?;
+        }
+        Ok(())
+    }
+
+    /// The elements as something that can stay on a device, if they are on the heap.
+    #[cfg(feature = "device")]
+    #[inline]
+    pub(crate) fn resident(&self) -> Option<crate::device::Resident<'_>> {
+        let Storage::Heap(shared) = &self.storage else { return None };
+        // SAFETY: the buffer holds the elements.
+        Some(unsafe { shared.mirror()?.resident(shared.start(), self.dtype, self.count * self.dtype.size()) })
     }
 
     fn renew(&mut self, dtype: DType, bytes: usize) -> Result<()> {

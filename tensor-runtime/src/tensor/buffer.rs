@@ -17,6 +17,8 @@ pub(crate) struct Buffer {
     capacity: usize,
     allocation: NonNull<u8>,
     layout: Layout,
+    #[cfg(feature = "device")]
+    pub(crate) mirror: crate::device::Mirror,
 }
 
 // SAFETY: a buffer owns its bytes as a `Vec<u8>` does, and only hands out a raw pointer to them.
@@ -33,7 +35,18 @@ impl Buffer {
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failure)?;
         // SAFETY: the padding is less than the `ALIGNMENT` bytes that were added.
         let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % ALIGNMENT) };
-        Ok(Buffer { start, capacity, allocation, layout })
+        Ok(Buffer::new(start, capacity, allocation, layout))
+    }
+
+    fn new(start: NonNull<u8>, capacity: usize, allocation: NonNull<u8>, layout: Layout) -> Buffer {
+        Buffer {
+            start,
+            capacity,
+            allocation,
+            layout,
+            #[cfg(feature = "device")]
+            mirror: Default::default(),
+        }
     }
 
     pub(crate) fn from_vec<E: Element>(elements: Vec<E>) -> Buffer {
@@ -41,7 +54,7 @@ impl Buffer {
         let layout = Layout::array::<E>(elements.capacity()).expect("a vector has this layout");
         let capacity = size_of_val(elements.as_slice());
         let start = NonNull::new(elements.as_mut_ptr().cast()).expect("a vector's pointer is not null");
-        Buffer { start, capacity, allocation: start, layout }
+        Buffer::new(start, capacity, start, layout)
     }
 
     /// Whether the allocation is one that a `Vec<E>` could have made.
@@ -54,10 +67,11 @@ impl Buffer {
     /// # Safety
     ///
     /// [`Self::is_vec`] holds, and the buffer starts with `count` valid elements.
-    pub(crate) unsafe fn into_vec<E: Element>(self, count: usize) -> Vec<E> {
-        let buffer = ManuallyDrop::new(self);
+    pub(crate) unsafe fn into_vec<E: Element>(mut self, count: usize) -> Vec<E> {
+        // With an empty layout, dropping the buffer leaves the allocation alone.
+        let capacity = core::mem::replace(&mut self.layout, Layout::new::<()>()).size() / size_of::<E>();
         // SAFETY: the caller's promise; the allocation now belongs to the vector alone.
-        unsafe { Vec::from_raw_parts(buffer.start.as_ptr().cast(), count, buffer.layout.size() / size_of::<E>()) }
+        unsafe { Vec::from_raw_parts(self.start.as_ptr().cast(), count, capacity) }
     }
 
     #[inline]

@@ -83,7 +83,15 @@ impl Shared {
             Ok(Some(buffer)) => buffer,
             _ => Arc::new(Buffer::zeroed(capacity)?),
         };
+        #[cfg(feature = "device")]
+        buffer.mirror.outdate();
         Ok(Shared { start: buffer.start(), buffer: Some(buffer), pooled: true })
+    }
+
+    #[cfg(feature = "device")]
+    #[inline]
+    pub(crate) fn mirror(&self) -> Option<&crate::device::Mirror> {
+        self.buffer.as_ref().map(|buffer| &buffer.mirror)
     }
 
     #[inline]

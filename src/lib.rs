@@ -35,7 +35,7 @@
 //! | `std` | yes | Tensors on the heap, and executors. Without it no allocator is needed either |
 //! | `threads` | yes | Kernels that run on the rayon pool |
 //! | `files` | yes | `load` and `save`, safetensors and `.npy` |
-//! | `eager` | yes | The unfused backend, source text read at run time, and dumps |
+//! | `eager` | yes | The unfused backend, operators and `backward` in plain Rust, source text read at run time, and dumps |
 //! | `jit` | no | Fused kernels compiled at run time by Cranelift |
 //! | `mpi` | no | `Cluster`, for data-parallel training. It needs an MPI library and libclang |
 #![no_std]
@@ -50,6 +50,8 @@ pub use tensor_runtime::*;
 pub mod prelude {
     #[cfg(feature = "std")]
     pub use crate::Executor;
+    #[cfg(feature = "eager")]
+    pub use crate::Operators;
     pub use crate::{Backend, Rng, Tensor, Tree, View, ViewMut, bf16, f16, tensor};
 }
 

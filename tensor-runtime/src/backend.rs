@@ -28,6 +28,10 @@ impl Backend {
     pub const ALL: &[Backend] =
         &[Backend::Eager, Backend::Aot, Backend::Jit, Backend::Wgpu, Backend::Cuda, Backend::Hip];
 
+    /// The best for a function that has no emitted kernels.
+    #[cfg(feature = "std")]
+    pub(crate) const AT_RUN_TIME: Backend = if cfg!(feature = "jit") { Backend::Jit } else { Backend::Eager };
+
     /// The name that the command and the variable `TENSOR_BACKEND` take.
     pub const fn name(self) -> &'static str {
         match self {

@@ -28,7 +28,11 @@ mod function;
 #[cfg(feature = "jit")]
 mod jit;
 #[cfg(feature = "eager")]
+pub mod operators;
+#[cfg(feature = "eager")]
 mod profile;
+#[cfg(feature = "eager")]
+mod record;
 mod run;
 mod tensor;
 mod tree;
@@ -54,3 +58,5 @@ pub use tensor::Tensors;
 pub use tensor::{AnyShape, AnyTensor, AsTensor, AsTensorMut, Nested, Tensor, View, ViewMut};
 pub use tensor_abi::DType;
 pub use tree::{Image, Rng, Tree};
+#[cfg(feature = "eager")]
+pub use {operators::Operators, record::NoGrad, record::no_grad};

@@ -18,6 +18,7 @@ use crate::backend::Backend;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::executor::Executor;
 use crate::function::{Function, Source};
+use crate::record::Pullback;
 use crate::run::Code;
 
 /// How many combinations of backend and switches a function keeps the code of.
@@ -36,11 +37,21 @@ pub(crate) struct Definition {
     specialized: Vec<(Arc<str>, i64)>,
     /// Oldest first.
     variants: Mutex<Vec<Arc<Compiled>>>,
+    pub(crate) pullbacks: Mutex<Vec<Arc<Pullback>>>,
+    /// Overrides the executor's choice.
+    pub(crate) backend: Option<Backend>,
 }
 
 impl Definition {
     pub(crate) const fn new(source: Option<&'static Source>) -> Definition {
-        Definition { source, elaborated: OnceLock::new(), specialized: Vec::new(), variants: Mutex::new(Vec::new()) }
+        Definition {
+            source,
+            elaborated: OnceLock::new(),
+            specialized: Vec::new(),
+            variants: Mutex::new(Vec::new()),
+            pullbacks: Mutex::new(Vec::new()),
+            backend: None,
+        }
     }
 
     pub(crate) fn of(elaborated: Arc<Elaborated>, specialized: Vec<(Arc<str>, i64)>) -> Definition {

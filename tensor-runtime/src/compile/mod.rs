@@ -5,11 +5,13 @@ mod definition;
 mod engine;
 mod module;
 mod named;
+mod routine;
 mod sources;
 
 pub use arguments::{Argument, LeafType};
-pub(crate) use definition::Definition;
+pub(crate) use definition::{Definition, Elaborated};
 pub(crate) use engine::{Compiled, Engine, Variant, gpu_of};
 pub use module::{Constant, Module};
+pub(crate) use routine::Routine;
 pub use tensor_ir::inspect::{Format, Stage};
 pub use tensor_ir::options::Pass;

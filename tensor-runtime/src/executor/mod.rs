@@ -30,7 +30,9 @@ use crate::tensor::AnyTensor;
 use crate::tree::Leaves;
 
 /// How many functions an executor remembers the layout of.
-const MAX_SLOTS: usize = 256;
+const MAX_SLOTS: usize = 1024;
+/// How many it finds without a search.
+const HINTS: usize = 256;
 
 /// What an executor remembers of one function.
 struct Slot {
@@ -65,6 +67,8 @@ pub struct Executor {
     /// The id of each slot's function.
     ids: Vec<usize>,
     slots: Vec<Slot>,
+    /// By a function's id, modulo their number, the slot in which it was last found.
+    hints: Vec<usize>,
     last: usize,
     evictions: usize,
     /// Keeps the code of the last call alive.
@@ -188,8 +192,7 @@ impl Executor {
         let emitted = function.is_emitted();
         Ok(match chosen.clone()? {
             None | Some(Backend::Aot) if emitted => Backend::Aot,
-            None | Some(Backend::Aot) if cfg!(feature = "jit") => Backend::Jit,
-            None | Some(Backend::Aot) => Backend::Eager,
+            None | Some(Backend::Aot) => Backend::AT_RUN_TIME,
             Some(backend) => backend,
         })
     }
@@ -197,6 +200,9 @@ impl Executor {
     #[cfg(feature = "eager")]
     pub(crate) fn variant_for(&self, function: &Function) -> Result<Variant> {
         let variant = |backend| Variant::new(backend, &self.disabled, self.check_finite);
+        if let Some(backend) = function.definition.backend {
+            return Ok(variant(backend));
+        }
         #[cfg(feature = "device")]
         if let Some(device) = &self.device {
             return Ok(variant(Backend::Jit).on(device.clone()));
@@ -214,8 +220,12 @@ impl Executor {
     fn find(&mut self, id: usize) -> Option<usize> {
         let at = match self.ids.get(self.last) {
             Some(&last) if last == id => return Some(self.last),
-            _ => self.ids.iter().position(|&other| other == id)?,
+            _ => {
+                let hinted = self.hints.get(id % HINTS).copied().filter(|&at| self.ids.get(at) == Some(&id));
+                hinted.or_else(|| self.ids.iter().position(|&other| other == id))?
+            }
         };
+        self.hints[id % HINTS] = at;
         #[cfg(feature = "eager")]
         {
             self.running = match &self.slots[at].compiled {
@@ -254,6 +264,7 @@ impl Executor {
         };
         #[cfg(not(feature = "eager"))]
         let vacant = None;
+        self.hints.resize(HINTS, 0);
         let id = function.id();
         let at = match self.ids.iter().position(|&other| other == id).or(vacant) {
             Some(at) => at,
@@ -289,14 +300,14 @@ impl Execute for Executor {
             Some(Compiled { program, code: Engine::Device(code), .. }) => {
                 let timings = self.resources.timings_of(self.ids[self.last]);
                 let session = device::Session::new(program, code, &mut self.device_workspace, timings);
-                return Ok(Call::new(Frame::new(&program.plan, words, state), Site::Device(session)));
+                return Ok(Call::new(function, Frame::new(&program.plan, words, state), Site::Device(session)));
             }
             None => emitted()?,
         };
         #[cfg(not(feature = "eager"))]
         let (plan, code) = emitted()?;
         let session = Session { resources: &mut self.resources, binding, function: self.ids[self.last] };
-        Ok(Call::new(Frame::new(plan, words, state), Site::Executor(session, code)))
+        Ok(Call::new(function, Frame::new(plan, words, state), Site::Executor(session, code)))
     }
 }
 

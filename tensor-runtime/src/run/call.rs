@@ -8,6 +8,7 @@ use tensor_abi::{Access, DType};
 use super::{Code, Frame, Job};
 use crate::element::Element;
 use crate::error::{Result, error};
+use crate::function::Function;
 use crate::tensor::operand::Place;
 use crate::tensor::shape::Shape;
 use crate::tensor::{AnyTensor, AsTensor, AsTensorMut};
@@ -29,13 +30,20 @@ pub(crate) enum Site<'a> {
 pub struct Call<'a> {
     pub(crate) frame: Frame<'a>,
     site: Site<'a>,
+    #[cfg(feature = "eager")]
+    function: &'a Function,
 }
 
 impl<'a> Call<'a> {
-    /// The site's code is that of the frame's plan.
+    /// The frame's plan and the site's code are the function's.
     #[inline]
-    pub(crate) fn new(frame: Frame<'a>, site: Site<'a>) -> Call<'a> {
-        Call { frame, site }
+    pub(crate) fn new(_function: &'a Function, frame: Frame<'a>, site: Site<'a>) -> Call<'a> {
+        Call {
+            frame,
+            site,
+            #[cfg(feature = "eager")]
+            function: _function,
+        }
     }
 
     #[inline]
@@ -117,21 +125,53 @@ impl<'a> Call<'a> {
 
     pub(crate) fn read_any(&mut self, tensor: &'a AnyTensor) -> Result<()> {
         let address = self.address(tensor);
-        self.frame.input(Access::Read, tensor.dtype(), address, tensor.shape().iter().copied())
+        self.input(Access::Read, address, tensor)
     }
 
     pub(crate) fn update_any(&mut self, tensor: &'a mut AnyTensor) -> Result<()> {
         let (address, tensor) = self.address_mut(tensor)?;
-        self.frame.input(Access::Update, tensor.dtype(), address, tensor.shape().iter().copied())
+        self.input(Access::Update, address, tensor)
+    }
+
+    #[inline]
+    fn input(&mut self, access: Access, address: *const u8, tensor: &'a AnyTensor) -> Result<()> {
+        self.frame.input(access, tensor.dtype(), address, tensor.shape().iter().copied())?;
+        self.frame.owned_by(tensor);
+        #[cfg(feature = "eager")]
+        {
+            self.frame.tracked |= tensor.history.is_some();
+        }
+        Ok(())
     }
 
     pub(crate) fn output_any(&mut self, dtype: DType, tensor: &'a mut AnyTensor) -> Result<()> {
-        self.frame.lay_out()?;
-        let leaf = self.frame.next(Access::Output, dtype)?;
-        tensor.fit(dtype, Shape::collect(self.frame.shape(leaf))?)?;
-        let (address, _) = self.address_mut(tensor)?;
+        tensor.fit(dtype, self.next_output(dtype)?)?;
+        let owner = core::ptr::from_mut(tensor);
+        // SAFETY: it has just been made from a reference. Going through it keeps it valid for giving a history later.
+        let (address, _) = self.address_mut(unsafe { &mut *owner })?;
         self.frame.take(address);
+        self.frame.owned_by(owner);
         Ok(())
+    }
+
+    #[inline]
+    fn next_output(&mut self, dtype: DType) -> Result<Shape> {
+        self.frame.lay_out()?;
+        Shape::collect(self.frame.shape(self.frame.next(Access::Output, dtype)?))
+    }
+
+    /// In place of running a function whose results are only reshaped inputs, lets each share its input's memory.
+    #[cfg(feature = "eager")]
+    pub(crate) fn share<'b>(mut self, pairs: impl Iterator<Item = (&'b AnyTensor, &'a mut AnyTensor)>) -> Result<()> {
+        for (input, result) in pairs {
+            *result = input.detached();
+            result.set_shape(&self.next_output(input.dtype())?)?;
+            self.frame.take(result.pointer());
+            self.frame.owned_by(core::ptr::from_mut(result));
+        }
+        self.frame.finish()?;
+        // SAFETY: the frame is laid out, and its operands are borrowed.
+        unsafe { crate::record::around(self.function, &mut self.frame, |_| Ok(())) }
     }
 
     fn output_borrowed(&mut self, dtype: DType, address: *mut u8, shape: &[usize]) -> Result<()> {
@@ -146,22 +186,38 @@ impl<'a> Call<'a> {
 
     pub fn run(mut self) -> Result<()> {
         self.frame.finish()?;
-        match self.site {
+        // SAFETY: the frame is laid out, and its operands are borrowed.
+        let run = |frame: &mut Frame<'_>| unsafe { self.site.run(frame) };
+        // SAFETY: as above.
+        #[cfg(feature = "eager")]
+        return unsafe { crate::record::around(self.function, &mut self.frame, run) };
+        #[cfg(not(feature = "eager"))]
+        run(&mut self.frame)
+    }
+}
+
+impl Site<'_> {
+    /// # Safety
+    ///
+    /// The frame is laid out for this site's code, and its addresses are valid.
+    #[inline]
+    unsafe fn run(self, frame: &mut Frame<'_>) -> Result<()> {
+        match self {
             Site::Fixed(memory, code) => {
-                let (name, needed) = (&self.frame.plan.name, self.frame.state.needs.bytes(1));
+                let (name, needed) = (&frame.plan.name, frame.state.needs.bytes(1));
                 let Some(missing) = needed.checked_sub(memory.len()).filter(|&missing| missing > 0) else {
-                    let job = Job { frame: &self.frame, code, memory: memory.as_mut_ptr().cast(), threads: 1 };
-                    // SAFETY: the frame is laid out, its operands are borrowed, and the memory is enough.
+                    let job = Job { frame, code, memory: memory.as_mut_ptr().cast(), threads: 1 };
+                    // SAFETY: the caller's promise, and the memory is enough.
                     return unsafe { job.run(0, &mut ()) };
                 };
                 Err(error!(Memory, "`{name}` needs a workspace that is {missing} bytes larger"))
             }
-            // SAFETY: the frame is laid out, and its operands are borrowed.
+            // SAFETY: the caller's promise.
             #[cfg(feature = "std")]
-            Site::Executor(session, code) => unsafe { session.run(&mut self.frame, code) },
+            Site::Executor(session, code) => unsafe { session.run(frame, code) },
             // SAFETY: as above.
             #[cfg(feature = "device")]
-            Site::Device(session) => unsafe { session.run(&self.frame) },
+            Site::Device(session) => unsafe { session.run(frame) },
         }
     }
 }

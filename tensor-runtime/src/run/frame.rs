@@ -6,6 +6,7 @@ use tensor_abi::{Access, DType, Leaf, Plan, Size, floor_div};
 
 use super::memory::{Needs, Sizes};
 use crate::error::{Error, Result, bracketed, error};
+use crate::tensor::AnyTensor;
 
 /// What outlasts a call beside its words.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +23,11 @@ pub(crate) struct Frame<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) sizes: &'a mut [i64],
     pub(crate) addresses: &'a mut [i64],
+    /// The address of the `AnyTensor` that holds each leaf, or 0.
+    pub(crate) owners: &'a mut [i64],
+    /// Whether one of those has a history.
+    #[cfg(feature = "eager")]
+    pub(crate) tracked: bool,
     given: &'a mut [i64],
     /// Where each leaf's extents start.
     starts: &'a mut [i64],
@@ -37,7 +43,7 @@ impl<'a> Frame<'a> {
         let leaves = plan.leaves.as_slice();
         let (mut words, mut leaf) = (plan.sizes.as_slice().len() + plan.given.as_slice().len(), 0);
         while leaf < leaves.len() {
-            words += 2 + leaves[leaf].shape.as_slice().len();
+            words += 3 + leaves[leaf].shape.as_slice().len();
             leaf += 1;
         }
         words
@@ -48,10 +54,24 @@ impl<'a> Frame<'a> {
     pub(crate) fn new(plan: &'a Plan, words: &'a mut [i64], state: &'a mut State) -> Frame<'a> {
         let (sizes, rest) = words.split_at_mut(plan.sizes.len());
         let (addresses, rest) = rest.split_at_mut(plan.leaves.len());
+        let (owners, rest) = rest.split_at_mut(plan.leaves.len());
         let (starts, rest) = rest.split_at_mut(plan.leaves.len());
         let (given, extents) = rest.split_at_mut(plan.given.len());
-        let (leaves_taken, extents_taken, given_taken) = (0, 0, 0);
-        Frame { plan, state, sizes, addresses, given, starts, extents, leaves_taken, extents_taken, given_taken }
+        Frame {
+            plan,
+            state,
+            sizes,
+            addresses,
+            owners,
+            #[cfg(feature = "eager")]
+            tracked: false,
+            given,
+            starts,
+            extents,
+            leaves_taken: 0,
+            extents_taken: 0,
+            given_taken: 0,
+        }
     }
 
     /// The plan's next leaf, if it is of this kind.
@@ -108,7 +128,14 @@ impl<'a> Frame<'a> {
     #[inline]
     pub(super) fn take(&mut self, address: *const u8) {
         self.addresses[self.leaves_taken] = address.expose_provenance() as i64;
+        self.owners[self.leaves_taken] = 0;
         self.leaves_taken += 1;
+    }
+
+    /// Notes the tensor that holds the leaf just taken.
+    #[inline]
+    pub(super) fn owned_by(&mut self, owner: *const AnyTensor) {
+        self.owners[self.leaves_taken - 1] = owner.expose_provenance() as i64;
     }
 
     #[inline]

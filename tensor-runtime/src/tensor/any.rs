@@ -37,20 +37,33 @@ pub struct AnyTensor {
     shape: Shape,
     count: usize,
     dtype: DType,
+    #[cfg(feature = "eager")]
+    pub(crate) history: Option<crate::record::History>,
 }
 
 impl AnyTensor {
+    const fn new(storage: Storage, shape: Shape, count: usize, dtype: DType) -> AnyTensor {
+        AnyTensor {
+            storage,
+            shape,
+            count,
+            dtype,
+            #[cfg(feature = "eager")]
+            history: None,
+        }
+    }
+
     pub(crate) const fn empty(dtype: DType) -> AnyTensor {
         let storage = Storage::StaticMut(NonNull::<i64>::dangling().cast());
-        AnyTensor { storage, shape: Shape::EMPTY, count: 0, dtype }
+        AnyTensor::new(storage, Shape::EMPTY, 0, dtype)
     }
 
     pub(crate) const fn word(value: i64) -> AnyTensor {
-        AnyTensor { storage: Storage::Word(value), shape: Shape::SCALAR, count: 1, dtype: DType::I64 }
+        AnyTensor::new(Storage::Word(value), Shape::SCALAR, 1, DType::I64)
     }
 
     fn over(storage: Storage, dtype: DType, count: usize, shape: &[usize]) -> Result<AnyTensor> {
-        Ok(AnyTensor { storage, shape: Shape::holding(shape, count)?, count, dtype })
+        Ok(AnyTensor::new(storage, Shape::holding(shape, count)?, count, dtype))
     }
 
     pub(super) fn from_static<E: Element>(elements: &'static [E], shape: &[usize]) -> Result<AnyTensor> {
@@ -69,7 +82,7 @@ impl AnyTensor {
         // SAFETY: a reference is not null.
         let start = unsafe { NonNull::new_unchecked(start) };
         let storage = if writable { Storage::StaticMut(start) } else { Storage::Static(start) };
-        Ok(AnyTensor { storage, count: shape.count()?, shape, dtype })
+        shape.count().map(|count| AnyTensor::new(storage, shape, count, dtype))
     }
 
     /// The type of the elements.
@@ -198,10 +211,16 @@ impl AnyTensor {
             self.renew(dtype, bytes)?;
         }
         (self.dtype, self.shape, self.count) = (dtype, shape, count);
+        #[cfg(feature = "eager")]
+        drop(self.history.take());
         Ok(())
     }
 
     pub(crate) fn set_shape(&mut self, shape: &[usize]) -> Result<()> {
+        #[cfg(feature = "eager")]
+        if self.history.is_some() {
+            return Err(error!(Gradient, "a tensor that needs a gradient changes its shape with `reshape`"));
+        }
         self.shape = Shape::holding(shape, self.count)?;
         Ok(())
     }
@@ -215,7 +234,13 @@ impl AnyTensor {
         AnyTensor::over(Storage::Heap(Shared::new(Buffer::zeroed(count * dtype.size())?)), dtype, count, shape)
     }
 
-    /// Each element as the nearest value of another type. It shares this tensor's memory if the type is its own.
+    /// With arbitrary elements, in memory from this thread's pool.
+    pub(crate) fn temporary(dtype: DType, shape: &[usize]) -> Result<AnyTensor> {
+        let mut tensor = AnyTensor::empty(dtype);
+        tensor.fit(dtype, Shape::new(shape)?).map(|()| tensor)
+    }
+
+    /// Each element as the nearest value of another type. A conversion is not recorded for gradients.
     pub fn to_dtype(&self, dtype: DType) -> Result<AnyTensor> {
         if dtype == self.dtype {
             return Ok(self.clone());
@@ -281,6 +306,8 @@ impl AnyTensor {
     /// Copies the elements if they are shared or read-only.
     #[inline]
     pub(crate) fn unshare(&mut self) -> Result<()> {
+        #[cfg(feature = "eager")]
+        self.check_untracked()?;
         if self.writable_bytes().is_none() {
             self.storage = self.copy_storage()?;
         }
@@ -323,10 +350,18 @@ impl Clone for AnyTensor {
         let storage = match &self.storage {
             Storage::Word(word) => Storage::Word(*word),
             Storage::Static(start) => Storage::Static(*start),
+            Storage::StaticMut(start) if self.count == 0 => Storage::StaticMut(*start),
             Storage::StaticMut(_) => self.copy_storage().unwrap_or_else(|error| panic!("{error}")),
             Storage::Heap(shared) => Storage::Heap(shared.clone()),
         };
-        AnyTensor { storage, shape: self.shape.clone(), count: self.count, dtype: self.dtype }
+        AnyTensor {
+            storage,
+            shape: self.shape.clone(),
+            count: self.count,
+            dtype: self.dtype,
+            #[cfg(feature = "eager")]
+            history: self.history.clone(),
+        }
     }
 }
 

@@ -21,9 +21,7 @@ impl<E: Element> Tensor<E> {
     }
 
     fn temporary(shape: &[usize]) -> Result<Self> {
-        let mut tensor = Self::default();
-        tensor.any.fit(E::DTYPE, super::shape::Shape::new(shape)?)?;
-        Ok(tensor)
+        AnyTensor::temporary(E::DTYPE, shape).map(Tensor::wrap)
     }
 
     /// Zeros, or an error if there is no memory for them. The other constructors panic instead.

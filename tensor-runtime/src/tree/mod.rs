@@ -93,6 +93,21 @@ pub trait Tree: Leaves + Sized {
         assemble(Other::SCHEMA.adopt(Self::SCHEMA.name, &self.leaves())?)
     }
 
+    /// Marks each trained leaf as [`Tensor::require_grad`] does.
+    #[cfg(feature = "eager")]
+    #[must_use]
+    fn require_grad(mut self) -> Self {
+        let leaves = self.leaves_mut().into_iter().zip(Self::SCHEMA.leaves);
+        leaves.filter(|(_, schema)| schema.trained).for_each(|((_, leaf), _)| leaf.require_grad());
+        self
+    }
+
+    /// Forgets the gradient of each leaf.
+    #[cfg(feature = "eager")]
+    fn clear_grad(&self) {
+        self.visit(&mut AnyTensor::clear_grad);
+    }
+
     /// Reads a safetensors file or a sharded checkpoint that holds exactly these leaves.
     #[cfg(feature = "files")]
     fn load(path: impl AsRef<Path>) -> Result<Self> {

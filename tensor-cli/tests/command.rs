@@ -1,0 +1,140 @@
+//! The command as a user runs it, from a folder of their own.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+use tensor_runtime::{Tensor, Tensors};
+
+const MODEL: &str = "
+const GAIN: f32 = 2.0;
+pub struct Scale { weight: f32[2] = ones() }
+pub fn accumulate(model: &Scale, total: &mut f32[2], x: f32[B, 2]) -> (f32, f32[B, 2]) {
+    let y = GAIN * x * model.weight;
+    *total += y.sum(0);
+    (y.sum(), y.log())
+}
+pub fn pick(x: f32[N], at: usize) -> f32 { x[at] }
+";
+
+const BACKENDS: &[&str] = if cfg!(feature = "jit") { &["eager", "aot", "jit"] } else { &["eager", "aot"] };
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Folder {
+        let folder = Folder(TempDir::new().unwrap());
+        let path = |name| folder.0.path().join(name);
+        fs::write(path("m.tensor"), MODEL).unwrap();
+        Tensor::from([[1.0f32, 2.0], [3.0, 4.0]]).save_npy(path("x.npy")).unwrap();
+        Tensor::from([[-1.0f32, 2.0]]).save_npy(path("negative.npy")).unwrap();
+        Tensors::from_iter([("weight", Tensor::from([1.0f32, 10.0]))]).save(path("scale.safetensors")).unwrap();
+        let all = [("total", Tensor::from([0.5f32, 0.5])), ("x", Tensor::ones([1, 2])), ("other", Tensor::ones([9]))];
+        Tensors::from_iter(all).save(path("all.safetensors")).unwrap();
+        folder
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tensor"));
+        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command.env("TENSOR_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/aot"));
+        command
+    }
+
+    #[track_caller]
+    fn output(&self, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_fails(command: &mut Command, status: i32, words: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(status) && message.contains(words), "{}: {message}", output.status);
+}
+
+#[test]
+fn run_carries_state_and_saves_it_on_each_backend() {
+    let folder = Folder::new();
+    for backend in BACKENDS {
+        let inputs = "--input all.safetensors --input x=x.npy --input model=scale.safetensors";
+        folder.output(&format!("run m.tensor --fn accumulate --backend {backend} {inputs} --repeat 3 --output o"));
+        let outputs = Tensors::load(folder.0.path().join("o")).unwrap();
+        assert_eq!(outputs.len(), 3);
+        assert_eq!(outputs.tensor::<f32>("out.0").unwrap().item(), 128.0);
+        assert_eq!(outputs.tensor::<f32>("total").unwrap().as_slice(), [24.5, 360.5]);
+    }
+}
+
+#[test]
+fn run_prints_without_an_output_file() {
+    let text =
+        Folder::new().output("run m.tensor --fn accumulate --const GAIN=1.0 --init model --input all.safetensors");
+    assert_eq!(text, "out.0: f32[] 2.0\nout.1: f32[1, 2]\n[[0. 0.]]\ntotal: f32[2] [1.5 1.5]\n");
+}
+
+#[test]
+fn bench_makes_up_inputs_and_reports_each_backend() {
+    let folder = Folder::new();
+    let json = folder.output("bench m.tensor --fn accumulate --dim B=3 --threads 1 --seconds 0 --json");
+    let rows: Vec<serde_json::Value> = serde_json::from_str(&json).unwrap();
+    assert_eq!(rows.iter().map(|row| row["backend"].as_str().unwrap()).collect::<Vec<_>>(), BACKENDS);
+    assert!(rows.iter().all(|row| ["median_s", "compile_s", "workspace_bytes"].iter().all(|key| row[key].is_number())));
+    assert!(rows[1]["kernels"].as_u64() < rows[0]["kernels"].as_u64());
+    let table = folder.output("bench m.tensor --fn accumulate --backend eager --seconds 0 --profile");
+    assert!(["over eager", "GFLOP/s", "m.tensor:7"].iter().all(|words| table.contains(words)), "{table}");
+}
+
+#[test]
+fn dump_follows_the_switches() {
+    let folder = Folder::new();
+    assert!(folder.output("dump m.tensor --fn accumulate").contains("model.weight"));
+    let kernels = |switch| folder.output(&format!("dump m.tensor --fn accumulate --stage kernels {switch}"));
+    assert!(kernels("").len() < kernels("--without fuse,recompute").len());
+}
+
+#[test]
+fn refusals_exit_with_1_and_wrong_usage_with_2() {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("bad.tensor"), "pub fn f(x: f32[2]) -> f32[3] {\n    x\n}").unwrap();
+    assert_eq!(folder.output("check m.tensor"), "");
+    let all = "run m.tensor --fn accumulate --init model --input all.safetensors";
+    for (line, status, words) in [
+        ("check bad.tensor", 1, "bad.tensor:2:5: error:"),
+        ("check absent.tensor", 1, "cannot read `absent.tensor`"),
+        ("check x.npy", 1, "not UTF-8"),
+        ("run m.tensor --fn nothing", 1, "`accumulate`, `pick`"),
+        ("run m.tensor --fn accumulate --input all.safetensors", 1, "--init model"),
+        ("run m.tensor --fn pick --init x --dim N=2", 1, "--dim at=SIZE"),
+        ("run m.tensor --fn pick --init x --dim N=2 --dim at=2", 1, "at = 2"),
+        (&format!("{all} --dim B=5"), 1, "B = 1"),
+        (&format!("{all} --dim Q=5"), 1, "no size `Q`"),
+        (&format!("{all} --init nothing"), 1, "no argument `nothing`"),
+        (&format!("{all} --input y=x.npy"), 1, "no argument `y`"),
+        (&format!("{all} --input x.npy"), 1, "ARG=x.npy"),
+        (&format!("{all} --input total=x.npy"), 1, "[2, 2]"),
+        (&format!("{all} --output absent/o"), 1, "cannot write"),
+        (&format!("{all} --input x=negative.npy --check-finite"), 1, "m.tensor:7:"),
+        ("", 2, "Usage"),
+        ("run m.tensor", 2, "--fn"),
+        (&format!("{all} --backend abacus"), 2, "eager"),
+        (&format!("{all} --dim B"), 2, "B=32"),
+        (&format!("{all} --threads 0"), 2, "--threads"),
+    ] {
+        assert_fails(&mut folder.command(line), status, words);
+    }
+}
+
+#[test]
+fn aot_says_when_cargo_is_missing() {
+    let folder = Folder::new();
+    let mut command = folder.command("run m.tensor --fn pick --backend aot --init x --dim N=1 --dim at=0");
+    assert_fails(
+        command.env("PATH", folder.0.path()).env("TENSOR_CACHE", folder.0.path()),
+        1,
+        "cargo, which is not on",
+    );
+}

@@ -261,6 +261,11 @@ impl<'m> Elaborator<'m> {
             refuse!(self, "`{what}` takes {wanted}, not {dtype}; convert with `as`");
         } else if dtype == DType::Bool && op.is_comparison() {
             ids = ids.into_iter().map(|id| self.cast_node(id, DType::F32)).collect();
+        } else if op.is_comparison() {
+            // A literal must be rounded as the tensor was, or `x == 0.1` could never hold of a 16-bit float.
+            for (id, _) in ids.iter_mut().zip(operands).filter(|(_, operand)| operand.is_number()) {
+                *id = self.rounded(Tensor { id: *id, dtype }).id;
+            }
         }
         Ok(Tensor { id: self.graph.map(op, &ids), dtype: op.result(dtype) })
     }

@@ -78,6 +78,11 @@ impl<'m> Elaborator<'m> {
                 } else if let ("Some", [only]) = (&*name.text, arguments) {
                     return self.operand(&only.value);
                 } else if local.is_none() {
+                    let given = self.arguments(None, arguments)?;
+                    if let Some(result) = self.intrinsic(&name.text, &given)? {
+                        return Ok(result);
+                    }
+                    self.trace.misnamed = true;
                     refuse!(self, "there is no function `{}`{}", name.text, suggest(&name.text, self.function_names()));
                 }
             }
@@ -117,7 +122,9 @@ impl<'m> Elaborator<'m> {
                 refuse!(self, "`{}` has no `{text}`: its `#[when]` is false", self.instances[id].spelling);
             }
         }
-        let found = self.module.lookup(self.frame.file, text);
+        // These are a tensor's own methods, so no function of the user's hides them.
+        let is_own = matches!(receiver.value, Value::Tensor(_)) && matches!(text, "size" | "shape" | "rank");
+        let found = self.module.lookup(if is_own { LIBRARY } else { self.frame.file }, text);
         if found.is_none_or(|found| found.file == LIBRARY)
             && let Some(result) = self.intrinsic(text, &given)?
         {
@@ -133,6 +140,7 @@ impl<'m> Elaborator<'m> {
                     format!("; it has {}", listed(known.iter().copied()))
                 };
                 known.extend(instance.iter().flat_map(|&id| self.instances[id].field_names()));
+                self.trace.misnamed = true;
                 let nearest = suggest(text, known.into_iter().chain(self.function_names()));
                 refuse!(self, "{} has no method `{text}`{methods}{nearest}", self.describe(&receiver.value))
             }
@@ -266,6 +274,9 @@ impl<'m> Elaborator<'m> {
         {
             return Ok(result);
         }
+        if found.file != LIBRARY {
+            self.inlined.insert(found.identity());
+        }
         frame.inferred[0] = &found.item.generics;
         if !generics.is_empty() {
             let positions =
@@ -273,6 +284,7 @@ impl<'m> Elaborator<'m> {
             let names = positions.into_iter().map(|position| &*found.item.generics[position].name.text);
             frame.generics.extend(names.zip(generics.iter().map(|(_, value)| value.clone())));
         }
+        let given = if found.file == LIBRARY { self.listed_sizes(function, given)? } else { given };
         let slots = self.slots(found, function, given)?;
         let owner = match frame.generics.iter().find(|(name, _)| *name == "Self") {
             Some((_, Generic::Type(Ty::Struct(id)))) => Some(*id),
@@ -287,6 +299,19 @@ impl<'m> Elaborator<'m> {
             }
             this.at(span, |this| this.returned(function, result))
         })
+    }
+
+    /// As in PyTorch, a shape that comes last needs no brackets: `x.reshape(B, -1)`.
+    fn listed_sizes(&self, function: &FunctionDeclaration, mut given: Vec<Given<'m>>) -> Outcome<Vec<Given<'m>>> {
+        let Some(last) = function.parameters.last().filter(|last| !last.variadic) else { return Ok(given) };
+        let first = function.parameters.len() - 1;
+        let is_size = |each: &Given<'m>| each.name.is_none() && matches!(each.operand.value, Value::Int(_));
+        if matches!(last.ty.kind, TypeKind::Array(_, None)) && given.len() > first && given[first..].iter().all(is_size)
+        {
+            let sizes = given.drain(first..).map(|each| each.operand).collect();
+            given.push(self.gathered(Kind::Array, sizes)?.into());
+        }
+        Ok(given)
     }
 
     /// What is given for each parameter.

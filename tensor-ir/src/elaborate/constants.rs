@@ -198,7 +198,12 @@ impl<'m> Elaborator<'m> {
             _ if let (Binary::Eq, Some(a), Some(b)) = (op, a.sequence(), b.sequence()) => {
                 let mut pairs = a.iter().zip(b);
                 return pairs.try_fold(a.len() == b.len(), |holds, (a, b)| {
-                    Ok(holds && self.assert_comparison(op, a, b, shown, reason)?)
+                    match (a, b) {
+                        _ if !holds => Ok(false),
+                        // The library matches shapes as operators do.
+                        (Value::Int(a), Value::Int(b)) if self.in_library() => self.equate(a, b),
+                        _ => self.assert_comparison(op, a, b, shown, reason),
+                    }
                 });
             }
             _ => refuse!(self, "an assertion is about constants and sizes, not about what a tensor holds"),

@@ -150,7 +150,7 @@ impl<'m> Elaborator<'m> {
     fn matches_literal(&mut self, literal: &'m Expr, value: &Value) -> Outcome<bool> {
         let tests = match self.evaluate(literal)? {
             Value::Range(range) => {
-                let bounds = [(Binary::Ge, range.0.clone()), (Binary::Lt, range.1.clone())];
+                let bounds = [(Binary::Ge, range.start.clone()), (Binary::Lt, range.end.clone())];
                 bounds.into_iter().filter_map(|(op, bound)| Some((op, Value::Int(bound?)))).collect()
             }
             literal => vec![(Binary::Eq, literal)],
@@ -210,7 +210,7 @@ impl<'m> Elaborator<'m> {
     /// The items of a range, an array or a tuple.
     pub(super) fn items(&mut self, sequence: &Operand, step: usize) -> Outcome<Vec<Operand>> {
         let items: Vec<Operand> = match &sequence.value {
-            Value::Range(range) if let (Some(start), Some(end)) = &**range => {
+            Value::Range(range) if let (Some(start), Some(end)) = (&range.start, &range.end) => {
                 let Some(count) = (end - start).as_const() else {
                     refuse!(
                         self,

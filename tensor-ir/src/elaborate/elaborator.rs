@@ -84,6 +84,8 @@ pub(super) struct Trace<'m> {
     pub backward_end: Option<usize>,
     pub steps: usize,
     pub turns: usize,
+    /// Whether a name was not found, which is a mistake whatever the arguments are.
+    pub misnamed: bool,
 }
 
 /// A struct's identity, its generic arguments, and its fields' types if they are not those it declares.
@@ -103,6 +105,8 @@ pub(super) struct Elaborator<'m> {
     pub instances: Vec<Rc<Instance<'m>>>,
     pub instance_ids: FxHashMap<InstanceKey, InstanceId>,
     pub exports: Exports,
+    /// The user's functions that have been called.
+    pub inlined: FxHashSet<usize>,
 }
 
 /// How deep expressions and types may lie inside one another, across all the calls that are being inlined.
@@ -122,6 +126,7 @@ impl<'m> Elaborator<'m> {
             instances: Vec::new(),
             instance_ids: FxHashMap::default(),
             exports: Exports::default(),
+            inlined: FxHashSet::default(),
         }
     }
 
@@ -204,7 +209,14 @@ impl<'m> Elaborator<'m> {
             let mut open = self.calls.iter().rev().map_while(|call| Some((call.callee?, call.owner)));
             if open.any(|(outer, of)| outer.identity() == callee.identity() && of == owner) {
                 let name = &callee.item.name.text;
-                refuse!(self, "`{name}` is recursive, which is refused: everything is expanded while compiling");
+                let hides =
+                    callee.within.is_none() && self.module.lookup(LIBRARY, name).is_some_and(|own| own.item.public);
+                let hint = if hides {
+                    "it hides the library's, so rename it"
+                } else {
+                    "everything is expanded while compiling"
+                };
+                refuse!(self, "`{name}` is recursive, which is refused: {hint}");
             }
         }
         if self.calls.len() == limits::INLINING {

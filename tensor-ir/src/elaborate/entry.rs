@@ -1,4 +1,4 @@
-//! The public items of a module, and each `pub fn` as one graph.
+//! One `pub fn` as a graph: its inputs, symbols, results and updates.
 
 use std::sync::Arc;
 
@@ -6,22 +6,22 @@ use rustc_hash::FxHashSet;
 
 use super::elaborator::{Elaborator, Frame, Outcome};
 use super::places::{Access, Home, Operand, Place};
-use super::scope::{Definition, LIBRARY};
+use super::scope::Definition;
 use super::trees::leaves;
-use super::types::{Generic, Ty, element_type};
+use super::types::{Generic, Ty};
 use super::value::{Tensor, Value, computed};
-use super::{Alias, Constant, Entry, Interface, Literal, Number, Parameter, Passing, Signature, Type};
+use super::{Entry, Parameter, Passing, Signature, Type};
 use crate::dim::{Atom, Dim};
 use crate::graph::{Function, Input, Op, Output, Phase, Symbol, SymbolSource};
 use crate::syntax::Diagnostic;
-use crate::syntax::tree::{FunctionDeclaration, ItemKind, ParameterDeclaration, PatternKind, TypeExpr, TypeKind};
+use crate::syntax::tree::{FunctionDeclaration, ParameterDeclaration, PatternKind, TypeExpr, TypeKind};
 
 /// A `pub fn`, and the instance whose method it is.
 pub(super) struct Public<'m> {
     pub name: String,
-    definition: Definition<'m>,
-    function: &'m FunctionDeclaration,
-    owner: Option<Ty>,
+    pub definition: Definition<'m>,
+    pub function: &'m FunctionDeclaration,
+    pub owner: Option<Ty>,
 }
 
 /// What a signature comes to.
@@ -42,15 +42,6 @@ fn is_size(ty: &TypeExpr) -> bool {
 }
 
 impl<'m> Elaborator<'m> {
-    /// The user's items that no nearer one hides.
-    fn user_items(&self) -> Vec<Definition<'m>> {
-        let module = self.module;
-        let visible = |found: &Definition<'m>| {
-            module.lookup(0, &found.item.name.text).map(Definition::identity) == Some(found.identity())
-        };
-        module.items(0).filter(|found| found.file != LIBRARY).filter(visible).collect()
-    }
-
     /// Makes a symbolic dimension of each name in `ty` that means nothing else.
     fn declare_symbols(&mut self, ty: &'m TypeExpr) {
         let mut names = Vec::new();
@@ -60,77 +51,6 @@ impl<'m> Elaborator<'m> {
                 self.frame.generics.push((name, Generic::Size(Dim::symbol(name))));
             }
         }
-    }
-
-    /// The type that a struct or an alias stands for, with each generic parameter that has no default left open.
-    fn open_type(&mut self, found: Definition<'m>) -> Outcome<Ty> {
-        let open = found.item.generics.iter();
-        let open =
-            open.map(|each| each.default.is_none().then(|| Generic::Size(Dim::symbol(&each.name.text)))).collect();
-        let ItemKind::Alias(target) = &found.item.kind else { return self.instantiate(found, open) };
-        let frame = self.fill_generics(found, open)?.0;
-        self.enter(Some(found), None, frame, |this| this.resolve(target))
-    }
-
-    /// Gives each `pub type`'s name to its instance, and lists those instances.
-    fn name_instances(&mut self) -> Vec<Ty> {
-        let mut named = Vec::new();
-        for found in self.user_items() {
-            if found.item.public
-                && matches!(found.item.kind, ItemKind::Alias(_))
-                && let Ok(Ty::Struct(id)) = self.afresh(found.item.name.span, |this| this.open_type(found))
-                && let Ok((general, _)) = self.afresh(found.item.name.span, |this| this.general_instance(id))
-                && !self.instances[id].arguments.is_empty()
-                && !self.exports.aliases.contains_key(&general)
-            {
-                self.exports.aliases.insert(general, (found.item.name.text.clone(), found.item.docs.clone()));
-                named.push(Ty::Struct(id));
-            }
-        }
-        named
-    }
-
-    pub(super) fn public_functions(&mut self) -> Vec<Public<'m>> {
-        let named = self.name_instances();
-        let mut all = self.user_items();
-        all.extend(self.module.all_members().filter(|found| found.file != LIBRARY));
-        all.sort_by_key(|found| found.item.name.span);
-        let (mut publics, mut seen) = (Vec::new(), FxHashSet::default());
-        for definition in all {
-            let ItemKind::Function(function) = &definition.item.kind else { continue };
-            let name = &definition.item.name;
-            if definition.item.public && definition.within.is_none() {
-                publics.push(Public { name: name.text.to_string(), definition, function, owner: None });
-            } else if definition.item.public {
-                for owner in self.afresh(name.span, |this| Ok(this.owners(definition, &named))).unwrap_or_default() {
-                    if let Ok(Type::Struct { instance, .. }) = self.afresh(name.span, |this| this.export(&owner)) {
-                        let name = format!("{}::{}", instance.name, name.text);
-                        publics.push(Public { name, definition, function, owner: Some(owner) });
-                    }
-                }
-            }
-        }
-        publics.retain(|public| seen.insert(public.name.clone()));
-        publics
-    }
-
-    /// The instances that a public method is compiled for. In a generic `impl` those are the ones that a `pub type`
-    /// names; failing any, a `pub struct` with its sizes left open.
-    fn owners(&mut self, method: Definition<'m>, named: &[Ty]) -> Vec<Ty> {
-        let Some(within) = method.within else { return Vec::new() };
-        if let Ok(concrete) = self.in_frame(Frame::new(method.file), |this| this.resolve(&within.target)) {
-            return vec![concrete];
-        }
-        let mut owners: Vec<Ty> =
-            named.iter().filter(|ty| matches!(self.impl_frame(method, ty), Ok(Some(_)))).cloned().collect();
-        if let (true, TypeKind::Named(name, _)) = (owners.is_empty(), &within.target.kind) {
-            let found =
-                self.module.lookup(method.file, &name.text).filter(|found| found.item.public && found.file != LIBRARY);
-            let found = found.filter(|found| matches!(found.item.kind, ItemKind::Struct(_)));
-            owners.extend(found.and_then(|found| self.open_type(found).ok()));
-            owners.retain(|ty| matches!(self.impl_frame(method, ty), Ok(Some(_))));
-        }
-        owners
     }
 
     pub(super) fn entry(&mut self, public: &Public<'m>) -> Result<Entry, Diagnostic> {
@@ -280,104 +200,6 @@ impl<'m> Elaborator<'m> {
             mark_update(&mut function, end);
         }
         Ok((function, ty))
-    }
-
-    pub(super) fn interface(&mut self) -> Interface {
-        let mut interface = Interface { diagnostics: self.module.diagnostics.clone(), ..Interface::default() };
-        let publics = self.public_functions();
-        for found in self.module.items(0).filter(|found| found.file != LIBRARY) {
-            let checked = self.afresh(found.item.name.span, |this| this.check_item(found, &mut interface));
-            interface.diagnostics.extend(checked.err());
-        }
-        for (file, scope) in self.module.files.iter().enumerate() {
-            for within in &scope.impls {
-                let checked = self.afresh(within.target.span, |this| {
-                    this.in_frame(Frame::new(file), |this| this.check_target(&within.target))
-                });
-                interface.diagnostics.extend(checked.err());
-            }
-        }
-        for public in &publics {
-            match self.entry(public) {
-                Ok(entry) => {
-                    interface.diagnostics.extend(entry.function.as_ref().err().cloned());
-                    interface.functions.push(entry);
-                }
-                Err(mistake) => interface.diagnostics.push(mistake),
-            }
-        }
-        interface.diagnostics.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
-        interface.diagnostics.dedup_by(|a, b| (a.span, &a.message) == (b.span, &b.message));
-        interface.structs = self.exports.structs.clone();
-        interface
-    }
-
-    fn check_target(&mut self, target: &'m TypeExpr) -> Outcome<()> {
-        if let TypeKind::Named(name, arguments) = &target.kind
-            && let Some(found) = self.module.lookup(self.frame.file, &name.text)
-        {
-            match found.item.kind {
-                ItemKind::Struct(_) => {
-                    return self.generic_positions(&name.text, &found.item.generics, arguments.iter()).map(drop);
-                }
-                ItemKind::Alias(_) if !arguments.is_empty() => return Ok(()),
-                _ => {}
-            }
-        }
-        match self.resolve(target)? {
-            Ty::Struct(_) => Ok(()),
-            other => refuse!(
-                self,
-                "an `impl` is for a struct, not {}; any function can be called as a method",
-                self.spell(&other)
-            ),
-        }
-    }
-
-    /// Checks an item that is complete by itself, and adds it to the interface if it is public.
-    fn check_item(&mut self, found: Definition<'m>, interface: &mut Interface) -> Outcome<()> {
-        let item = found.item;
-        let (name, docs, span) = (item.name.text.clone(), item.docs.clone(), item.name.span);
-        let public =
-            item.public && self.module.lookup(0, &name).is_some_and(|nearest| nearest.identity() == found.identity());
-        match &item.kind {
-            ItemKind::Const(ty, _) => {
-                let dtype = ty.as_ref().and_then(|ty| {
-                    if let TypeKind::Named(name, _) = &ty.kind { element_type(&name.text) } else { None }
-                });
-                let (value, own) = match self.item_value(found, Frame::new(found.file), &[])? {
-                    Value::Int(dim) => (
-                        dim.as_const().map(Literal::Int),
-                        dim.as_const().filter(|n| *n < 0).map(|_| tensor_abi::DType::I64),
-                    ),
-                    Value::Float(Number::Value(value)) => (Some(Literal::Float(value)), Some(tensor_abi::DType::F32)),
-                    Value::Bool(flag) => (Some(Literal::Bool(flag)), Some(tensor_abi::DType::Bool)),
-                    _ => (None, None),
-                };
-                interface.constants.extend(value.filter(|_| public).map(|value| Constant {
-                    name,
-                    docs,
-                    span,
-                    dtype: dtype.or(own),
-                    value,
-                }));
-            }
-            ItemKind::Struct(_) if item.generics.is_empty() => {
-                let ty = self.open_type(found)?;
-                if public {
-                    self.export(&ty)?;
-                }
-            }
-            // A private alias may be one that only a private function can use, such as `f32[.., D]`.
-            ItemKind::Alias(_) if public && item.generics.is_empty() => {
-                let ty = self.open_type(found).and_then(|ty| self.export(&ty))?;
-                if !matches!(&ty, Type::Struct { instance, .. } if *instance.name == *name) {
-                    interface.aliases.push(Alias { name, docs, span, ty });
-                }
-            }
-            _ => {}
-        }
-        Ok(())
     }
 }
 

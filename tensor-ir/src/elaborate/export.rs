@@ -153,17 +153,17 @@ impl Elaborator<'_> {
         } else if let Some(declared) = instance.declared {
             return self.rust_name(declared) + "_Reshaped";
         }
-        let is_open = |argument: &Generic| matches!(argument, Generic::Size(dim) if dim.as_const().is_none());
+
         let shown = instance.definition.item.generics.iter().zip(&instance.arguments).zip(&instance.defaulted);
         let shown: Vec<_> = shown.filter(|(_, defaulted)| !**defaulted).map(|(pair, _)| pair).collect();
         let mut name = instance.name().to_string();
-        for (parameter, argument) in shown.iter().filter(|_| !shown.iter().all(|(_, argument)| is_open(argument))) {
-            if parameter.default.is_some() || is_open(argument) {
+        for (parameter, argument) in shown.iter().filter(|_| !shown.iter().all(|(_, argument)| argument.is_open())) {
+            if parameter.default.is_some() || argument.is_open() {
                 name = format!("{name}_{}", parameter.name.text);
             }
             match argument {
                 Generic::Type(ty) => name = format!("{name}_{}", self.name_part(ty)),
-                _ if is_open(argument) => {}
+                _ if argument.is_open() => {}
                 _ => name = format!("{name}_{}", self.spell_generic(argument).replace('-', "Minus")),
             }
         }

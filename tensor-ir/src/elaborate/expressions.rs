@@ -8,7 +8,7 @@ use super::places::{Access, Home, Operand};
 use super::scope::Definition;
 use super::spelling::{listed, suggest};
 use super::types::{Generic, Ty, element_type, is_wildcard};
-use super::value::{Kind, Value};
+use super::value::{Kind, Range, Value};
 use crate::syntax::Span;
 use crate::syntax::tree::*;
 
@@ -110,7 +110,7 @@ impl<'m> Elaborator<'m> {
                 .transpose()
         };
         let (start, end) = (bound(start)?, bound(end)?);
-        Ok(Value::Range(Rc::new((start, end.map(|end| end + i64::from(inclusive))))))
+        Ok(Value::Range(Rc::new(Range { start, end: end.map(|end| end + i64::from(inclusive)), inclusive })))
     }
 
     fn closure(&mut self, closure: &'m Closure) -> Outcome<Value> {
@@ -250,6 +250,7 @@ impl<'m> Elaborator<'m> {
             None => match self.module.lookup(self.frame.file, text) {
                 Some(found) => self.item_value(found, Frame::new(found.file), generics)?,
                 None => {
+                    self.trace.misnamed = true;
                     let locals = self.frame.variables.iter().map(|(name, _)| *name);
                     let locals = locals.chain(self.frame.generics.iter().map(|(name, _)| *name));
                     let items = self.module.items(self.frame.file).map(|found| &*found.item.name.text);

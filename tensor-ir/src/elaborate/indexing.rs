@@ -42,7 +42,7 @@ impl Elaborator<'_> {
                     Subscript { start, length: None }
                 }
                 Value::Range(range) => {
-                    let (start, length) = self.range_within(&shape, axis, range.0.as_ref(), range.1.as_ref())?;
+                    let (start, length) = self.range_within(&shape, axis, range.start.as_ref(), range.limit())?;
                     Subscript { start, length: Some(length) }
                 }
                 _ => {
@@ -64,7 +64,7 @@ impl Elaborator<'_> {
         let shape = [Dim::constant(length as i64)];
         match indices {
             [Value::Range(range)] => {
-                let (start, count) = self.range_within(&shape, 0, range.0.as_ref(), range.1.as_ref())?;
+                let (start, count) = self.range_within(&shape, 0, range.start.as_ref(), range.limit())?;
                 let start = self.count(&Value::Int(start), "the start of an array's slice")?;
                 let count = self.count(&Value::Int(count), "the length of an array's slice")?;
                 self.spend(count)?;

@@ -19,6 +19,7 @@ mod expressions;
 mod indexing;
 mod initialisers;
 mod interface;
+mod items;
 mod library;
 mod loader;
 mod matching;

@@ -91,7 +91,7 @@ impl Elaborator<'_> {
                 let known = own.as_const().and(other.as_const()).is_some();
                 let why = if known { "" } else { "; only a dimension known to be 1 stretches" };
                 refuse!(self, "the shapes {a:?} and {b:?} do not broadcast{why}");
-            } else if rounds(own) && !rounds(other) {
+            } else if rounds(own) && !rounds(other) && !other.is(1) {
                 *own = other.clone();
             }
         }

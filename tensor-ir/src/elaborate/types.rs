@@ -60,6 +60,11 @@ impl<'m> Instance<'m> {
         self.definition.file == LIBRARY && self.name() == name
     }
 
+    /// Whether one of its own sizes is symbolic.
+    pub fn is_open(&self) -> bool {
+        self.arguments.iter().any(Generic::is_open)
+    }
+
     pub fn field(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| *field.declaration.name.text == *name)
     }
@@ -77,6 +82,12 @@ impl<'m> Instance<'m> {
     pub fn frame(&self) -> Frame<'m> {
         let names = self.definition.item.generics.iter().map(|parameter| &*parameter.name.text);
         Frame { generics: names.zip(self.arguments.iter().cloned()).collect(), ..Frame::new(self.definition.file) }
+    }
+}
+
+impl Generic {
+    pub fn is_open(&self) -> bool {
+        matches!(self, Generic::Size(dim) if dim.as_const().is_none())
     }
 }
 

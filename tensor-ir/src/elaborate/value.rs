@@ -36,10 +36,26 @@ pub(super) enum Value {
     /// An absent `Option`, or a field whose `#[when]` is false. `Some(x)` is just `x`.
     None,
     Group(Rc<Group>),
-    Range(Rc<(Option<Dim>, Option<Dim>)>),
+    Range(Rc<Range>),
     /// An index into `Trace::callables`.
     Callable(usize),
     Initialiser(Rc<Initialiser>),
+}
+
+#[derive(Debug)]
+pub(super) struct Range {
+    pub start: Option<Dim>,
+    /// The first that is left out.
+    pub end: Option<Dim>,
+    /// Whether it was written with `..=`.
+    pub inclusive: bool,
+}
+
+impl Range {
+    /// The end as a position along an axis, where `..=-1` reaches the last element.
+    pub fn limit(&self) -> Option<&Dim> {
+        self.end.as_ref().filter(|end| !(self.inclusive && end.is(0)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -150,7 +150,7 @@ impl Elaborator<'_> {
     /// The tree to map over, each leaf with one leading extent, and that extent. A range counts as its `arange`.
     fn sequences(&mut self, xs: &Value) -> Outcome<(Value, Dim)> {
         let xs = match xs {
-            Value::Range(range) if let (Some(start), Some(end)) = &**range => {
+            Value::Range(range) if let (Some(start), Some(end)) = (&range.start, &range.end) => {
                 let length = self.length(&Value::Int(end - start), "the range's length")?;
                 let steps = Tensor { id: self.graph.iota(length), dtype: DType::I64 };
                 self.binary(Binary::Add, steps.into(), Value::Int(start.clone()))?

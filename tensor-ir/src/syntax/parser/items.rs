@@ -41,7 +41,7 @@ impl Parser<'_> {
         self.at = start;
         while self.at < end {
             let begins = matches!(self.word(0), "pub" | "fn" | "struct" | "impl" | "type" | "const" | "include");
-            if begins && self.at >= failed {
+            if (begins || self.punct(0) == '#') && self.at >= failed {
                 return;
             }
             self.at = self.partners[self.at] + 1;

@@ -33,7 +33,16 @@ impl Parser<'_> {
     }
 
     fn binding(&mut self) -> Parsed<Statement> {
-        let (pattern, ty) = (self.pattern()?, self.annotation()?);
+        let (mut pattern, ty) = (self.pattern()?, self.annotation()?);
+        if let PatternKind::Name { mutable, .. } = &mut pattern.kind
+            && self.eat(';')
+        {
+            // It is `None` until it is assigned.
+            *mutable = true;
+            let none = ExprKind::Name(Name { text: "None".into(), span: pattern.span }, Vec::new());
+            let value = Expr { kind: none, span: pattern.span };
+            return Ok(Statement::Let(Box::new((pattern, None, value))));
+        }
         self.expect('=')?;
         let value = self.expression()?;
         self.semicolon()?;

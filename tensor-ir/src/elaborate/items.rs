@@ -1,0 +1,226 @@
+//! A module as a whole: which of its items are public, and the mistakes in all of them.
+
+use rustc_hash::FxHashSet;
+
+use super::elaborator::{Elaborator, Frame, Outcome};
+use super::entry::Public;
+use super::scope::{Definition, LIBRARY};
+use super::types::{Generic, Ty, element_type};
+use super::value::Value;
+use super::{Alias, Constant, Entry, Interface, Literal, Number, Type};
+use crate::dim::Dim;
+use crate::syntax::Diagnostic;
+use crate::syntax::tree::{ItemKind, TypeExpr, TypeKind};
+
+impl<'m> Elaborator<'m> {
+    /// The user's items that no nearer one hides.
+    fn user_items(&self) -> Vec<Definition<'m>> {
+        let module = self.module;
+        let visible = |found: &Definition<'m>| {
+            module.lookup(0, &found.item.name.text).map(Definition::identity) == Some(found.identity())
+        };
+        module.items(0).filter(|found| found.file != LIBRARY).filter(visible).collect()
+    }
+
+    /// The type that a struct or an alias stands for, with each generic parameter that has no default left open.
+    fn open_type(&mut self, found: Definition<'m>) -> Outcome<Ty> {
+        let open = found.item.generics.iter();
+        let open =
+            open.map(|each| each.default.is_none().then(|| Generic::Size(Dim::symbol(&each.name.text)))).collect();
+        let ItemKind::Alias(target) = &found.item.kind else { return self.instantiate(found, open) };
+        let frame = self.fill_generics(found, open)?.0;
+        self.enter(Some(found), None, frame, |this| this.resolve(target))
+    }
+
+    /// Gives each `pub type`'s name to its instance, and lists those instances.
+    fn name_instances(&mut self) -> Vec<Ty> {
+        let mut named = Vec::new();
+        for found in self.user_items() {
+            if found.item.public
+                && matches!(found.item.kind, ItemKind::Alias(_))
+                && let Ok(Ty::Struct(id)) = self.afresh(found.item.name.span, |this| this.open_type(found))
+                && let Ok((general, _)) = self.afresh(found.item.name.span, |this| this.general_instance(id))
+                && !self.instances[id].arguments.is_empty()
+                && !self.exports.aliases.contains_key(&general)
+            {
+                self.exports.aliases.insert(general, (found.item.name.text.clone(), found.item.docs.clone()));
+                named.push(Ty::Struct(id));
+            }
+        }
+        named
+    }
+
+    pub(super) fn public_functions(&mut self) -> Vec<Public<'m>> {
+        let named = self.name_instances();
+        let mut all = self.user_items();
+        all.extend(self.module.all_members().filter(|found| found.file != LIBRARY));
+        all.sort_by_key(|found| found.item.name.span);
+        let (mut publics, mut seen) = (Vec::new(), FxHashSet::default());
+        for definition in all {
+            let ItemKind::Function(function) = &definition.item.kind else { continue };
+            let name = &definition.item.name;
+            if definition.item.public && definition.within.is_none() {
+                publics.push(Public { name: name.text.to_string(), definition, function, owner: None });
+            } else if definition.item.public {
+                for owner in self.afresh(name.span, |this| Ok(this.owners(definition, &named))).unwrap_or_default() {
+                    if let Ok(Type::Struct { instance, .. }) = self.afresh(name.span, |this| this.export(&owner)) {
+                        let name = format!("{}::{}", instance.name, name.text);
+                        publics.push(Public { name, definition, function, owner: Some(owner) });
+                    }
+                }
+            }
+        }
+        publics.retain(|public| seen.insert(public.name.clone()));
+        publics
+    }
+
+    /// The instances that a public method is compiled for. In a generic `impl` those are the ones that a `pub type`
+    /// names; failing any, a `pub struct` with its sizes left open.
+    fn owners(&mut self, method: Definition<'m>, named: &[Ty]) -> Vec<Ty> {
+        let Some(within) = method.within else { return Vec::new() };
+        if let Ok(concrete) = self.in_frame(Frame::new(method.file), |this| this.resolve(&within.target)) {
+            return vec![concrete];
+        }
+        let mut owners: Vec<Ty> =
+            named.iter().filter(|ty| matches!(self.impl_frame(method, ty), Ok(Some(_)))).cloned().collect();
+        if let (true, TypeKind::Named(name, _)) = (owners.is_empty(), &within.target.kind) {
+            let found =
+                self.module.lookup(method.file, &name.text).filter(|found| found.item.public && found.file != LIBRARY);
+            let found = found.filter(|found| matches!(found.item.kind, ItemKind::Struct(_)));
+            owners.extend(found.and_then(|found| self.open_type(found).ok()));
+            owners.retain(|ty| matches!(self.impl_frame(method, ty), Ok(Some(_))));
+        }
+        owners
+    }
+
+    pub(super) fn interface(&mut self) -> Interface {
+        let mut interface = Interface { diagnostics: self.module.diagnostics.clone(), ..Interface::default() };
+        let publics = self.public_functions();
+        for found in self.module.items(0).filter(|found| found.file != LIBRARY) {
+            let checked = self.afresh(found.item.name.span, |this| this.check_item(found, &mut interface));
+            interface.diagnostics.extend(checked.err());
+        }
+        for (file, scope) in self.module.files.iter().enumerate() {
+            for within in &scope.impls {
+                let checked = self.afresh(within.target.span, |this| {
+                    this.in_frame(Frame::new(file), |this| this.check_target(&within.target))
+                });
+                interface.diagnostics.extend(checked.err());
+            }
+        }
+        let entries: Vec<_> = publics.iter().map(|public| self.entry(public)).collect();
+        for (public, entry) in publics.iter().zip(entries) {
+            // Leaving a struct's sizes open was a guess, and a wrong one if the method serves where they are known.
+            let is_open = |owner: &Ty| matches!(owner, Ty::Struct(id) if self.instances[*id].is_open());
+            let guessed =
+                public.owner.as_ref().is_some_and(is_open) && self.inlined.contains(&public.definition.identity());
+            match entry {
+                Err(_) | Ok(Entry { function: Err(_), .. }) if guessed => {}
+                Ok(entry) => {
+                    interface.diagnostics.extend(entry.function.as_ref().err().cloned());
+                    interface.functions.push(entry);
+                }
+                Err(mistake) => interface.diagnostics.push(mistake),
+            }
+        }
+        interface.structs = self.exports.structs.clone();
+        interface.diagnostics.extend(self.check_uncalled());
+        interface.diagnostics.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
+        interface.diagnostics.dedup_by(|a, b| (a.span, &a.message) == (b.span, &b.message));
+        interface
+    }
+
+    /// The mistakes of the private functions that nothing reached, as far as they hold for any caller. A size or a
+    /// scalar may be a constant to a caller, so with one of those only a wrong name is sure to be wrong.
+    fn check_uncalled(&mut self) -> Vec<Diagnostic> {
+        let mut mistakes = Vec::new();
+        for definition in self.module.items(0).chain(self.module.all_members()).filter(|found| found.file != LIBRARY) {
+            let item = definition.item;
+            let ItemKind::Function(function) = &item.kind else { continue };
+            if item.public || !item.generics.is_empty() || self.inlined.contains(&definition.identity()) {
+                continue;
+            }
+            let owners = self.afresh(item.name.span, |this| Ok(this.owners(definition, &[]))).unwrap_or_default();
+            let public = Public { name: String::new(), definition, function, owner: owners.into_iter().next() };
+            if definition.within.is_some() == public.owner.is_some()
+                && let Ok(Entry { signature, function: Err(mistake) }) = self.entry(&public)
+            {
+                let leaves: Vec<_> = signature.parameters.iter().flat_map(|each| each.ty.leaves("")).collect();
+                let fixed = leaves
+                    .iter()
+                    .all(|leaf| !leaf.shape.is_empty() && leaf.shape.iter().all(|dim| dim.as_const().is_some()));
+                let sized = signature.parameters.iter().any(|each| matches!(each.ty, Type::Size));
+                mistakes.extend((self.trace.misnamed || fixed && !sized).then_some(mistake));
+            }
+        }
+        mistakes
+    }
+
+    fn check_target(&mut self, target: &'m TypeExpr) -> Outcome<()> {
+        if let TypeKind::Named(name, arguments) = &target.kind
+            && let Some(found) = self.module.lookup(self.frame.file, &name.text)
+        {
+            match found.item.kind {
+                ItemKind::Struct(_) => {
+                    return self.generic_positions(&name.text, &found.item.generics, arguments.iter()).map(drop);
+                }
+                ItemKind::Alias(_) if !arguments.is_empty() => return Ok(()),
+                _ => {}
+            }
+        }
+        match self.resolve(target)? {
+            Ty::Struct(_) => Ok(()),
+            other => refuse!(
+                self,
+                "an `impl` is for a struct, not {}; any function can be called as a method",
+                self.spell(&other)
+            ),
+        }
+    }
+
+    /// Checks an item that is complete by itself, and adds it to the interface if it is public.
+    fn check_item(&mut self, found: Definition<'m>, interface: &mut Interface) -> Outcome<()> {
+        let item = found.item;
+        let (name, docs, span) = (item.name.text.clone(), item.docs.clone(), item.name.span);
+        let public =
+            item.public && self.module.lookup(0, &name).is_some_and(|nearest| nearest.identity() == found.identity());
+        match &item.kind {
+            ItemKind::Const(ty, _) => {
+                let dtype = ty.as_ref().and_then(|ty| {
+                    if let TypeKind::Named(name, _) = &ty.kind { element_type(&name.text) } else { None }
+                });
+                let (value, own) = match self.item_value(found, Frame::new(found.file), &[])? {
+                    Value::Int(dim) => (
+                        dim.as_const().map(Literal::Int),
+                        dim.as_const().filter(|n| *n < 0).map(|_| tensor_abi::DType::I64),
+                    ),
+                    Value::Float(Number::Value(value)) => (Some(Literal::Float(value)), Some(tensor_abi::DType::F32)),
+                    Value::Bool(flag) => (Some(Literal::Bool(flag)), Some(tensor_abi::DType::Bool)),
+                    _ => (None, None),
+                };
+                interface.constants.extend(value.filter(|_| public).map(|value| Constant {
+                    name,
+                    docs,
+                    span,
+                    dtype: dtype.or(own),
+                    value,
+                }));
+            }
+            ItemKind::Struct(_) if item.generics.is_empty() => {
+                let ty = self.open_type(found)?;
+                if public {
+                    self.export(&ty)?;
+                }
+            }
+            // A private alias may be one that only a private function can use, such as `f32[.., D]`.
+            ItemKind::Alias(_) if public && item.generics.is_empty() => {
+                let ty = self.open_type(found).and_then(|ty| self.export(&ty))?;
+                if !matches!(&ty, Type::Struct { instance, .. } if *instance.name == *name) {
+                    interface.aliases.push(Alias { name, docs, span, ty });
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

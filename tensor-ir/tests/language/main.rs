@@ -1,0 +1,120 @@
+//! The front end and the library, through the `f64` evaluator. The cases are `.tensor` files beside this one.
+
+mod files;
+mod interface;
+mod limits;
+mod manual;
+mod mutation;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tensor_ir::elaborate::{Interface, Module, NoFiles};
+use tensor_ir::evaluate::{Array, Element, Evaluation, evaluate};
+use tensor_ir::graph::{Function, SymbolSource};
+
+/// The value of each symbolic dimension and `usize` argument.
+const SYMBOL: i64 = 4;
+
+fn cases(folder: &str) -> Vec<(PathBuf, String)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/language").join(folder);
+    let paths: BTreeSet<PathBuf> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+fn module(text: &str) -> Module {
+    Module::from_text("model.tensor", text, &mut NoFiles)
+}
+
+fn rendered(module: &Module, interface: &Interface) -> String {
+    interface.diagnostics.iter().map(|mistake| mistake.render(module.sources())).collect()
+}
+
+fn mistakes(text: &str) -> String {
+    let module = module(text);
+    rendered(&module, &module.interface())
+}
+
+/// The interface of a module that must have no mistake, with each of its graphs verified.
+fn accepted(module: &Module) -> Interface {
+    let interface = module.interface();
+    assert!(interface.diagnostics.is_empty(), "{}", rendered(module, &interface));
+    for entry in &interface.functions {
+        let verdict = tensor_ir::verify(entry.function.as_ref().unwrap());
+        assert_eq!(verdict, Ok(()), "{}", entry.signature.name);
+    }
+    interface
+}
+
+/// Calls a function with 0, 1, 2 and so on in each input; a `bool` alternates.
+fn call(function: &Function) -> Result<Evaluation, String> {
+    let counting = |input: &tensor_ir::graph::Input| {
+        let shape: Vec<usize> = input.shape.iter().map(|dim| dim.evaluate(&|_| SYMBOL) as usize).collect();
+        let element = |n: usize| match input.dtype {
+            tensor_abi::DType::Bool => Element::Int(n as i64 % 2),
+            dtype if dtype.is_float() => Element::Float(n as f64),
+            _ => Element::Int(n as i64),
+        };
+        Array { elements: (0..shape.iter().product()).map(element).collect(), shape }
+    };
+    let given = function.symbols.iter().filter(|symbol| matches!(symbol.source, SymbolSource::Given));
+    let given: Vec<(&str, i64)> = given.map(|symbol| (&*symbol.name, SYMBOL)).collect();
+    evaluate(function, &function.inputs.iter().map(counting).collect::<Vec<_>>(), &given)
+}
+
+fn close(a: &Array, b: &Array) -> bool {
+    let near = |pair: (&Element, &Element)| match pair {
+        (Element::Float(a), Element::Float(b)) => {
+            a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= 1e-6 * b.abs().max(1.0)
+        }
+        (a, b) => a == b,
+    };
+    a.shape == b.shape && a.elements.iter().zip(&b.elements).all(near)
+}
+
+/// Each `pub fn` gives `(found, expected)`: two trees whose leaves must agree in type, shape and value.
+#[test]
+fn accepted_programs_compute_what_they_expect() {
+    let mut failures = Vec::new();
+    for (path, text) in cases("accepted") {
+        for entry in accepted(&Module::from_text(&path.to_string_lossy(), &text, &mut NoFiles)).functions {
+            let function = entry.function.unwrap();
+            let outputs = call(&function).unwrap_or_else(|refusal| panic!("{}: {refusal}", function.name)).outputs;
+            let half = function.outputs.iter().filter(|output| output.path.starts_with("out.0")).count();
+            assert!(half > 0 && outputs.len() == 2 * half, "{} must give two trees of as many leaves", function.name);
+            for at in 0..half {
+                let [found, expected] = [at, half + at].map(|at| function.graph[function.outputs[at].value].dtype);
+                if found != expected || !close(&outputs[at], &outputs[half + at]) {
+                    let (name, path) = (&function.name, &function.outputs[at].path);
+                    failures.push(format!(
+                        "{name}, {path}: {found} {:?}, not {expected} {:?}",
+                        outputs[at],
+                        outputs[half + at]
+                    ));
+                }
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// A line that ends in `//~ WORDS` must be reported with those words, and no other line may be.
+#[test]
+fn refused_programs_are_reported_at_the_marked_lines() {
+    let mut failures = Vec::new();
+    for (path, text) in cases("refused") {
+        let module = module(&text);
+        let found = module.interface().diagnostics;
+        for (number, line) in (1..).zip(text.lines()) {
+            let here = found.iter().filter(|mistake| module.sources().location(mistake.span.first).line == number);
+            let messages: Vec<&str> = here.map(|mistake| &*mistake.message).collect();
+            match (line.split_once("//~ "), &messages[..]) {
+                (None, []) => {}
+                (Some((_, words)), [message]) if message.contains(words) => {}
+                _ => failures.push(format!("{}:{number}: {line}\n    {messages:?}", path.display())),
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

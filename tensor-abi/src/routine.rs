@@ -100,7 +100,7 @@ pub trait Resolve<I, P> {
 }
 
 impl<I> Axis<I> {
-    #[inline]
+    #[inline(always)]
     fn resolve<P, R: Resolve<I, P>>(&self, r: &mut R) -> Axis<R::Integer> {
         let mut each = |[a, b, c]: &[I; MAX_RUNS]| [r.integer(a), r.integer(b), r.integer(c)];
         Axis { extents: each(&self.extents), strides: each(&self.strides) }
@@ -108,7 +108,7 @@ impl<I> Axis<I> {
 }
 
 impl<I, P> Matrix<I, P> {
-    #[inline]
+    #[inline(always)]
     fn resolve<R: Resolve<I, P>>(&self, r: &mut R) -> Matrix<R::Integer, R::Pointer> {
         Matrix {
             data: r.pointer(&self.data),
@@ -121,7 +121,7 @@ impl<I, P> Matrix<I, P> {
 }
 
 impl<I, P> Product<I, P> {
-    #[inline]
+    #[inline(always)]
     pub fn resolve<R: Resolve<I, P>>(&self, r: &mut R) -> Product<R::Integer, R::Pointer> {
         Product {
             batches: r.integer(&self.batches),

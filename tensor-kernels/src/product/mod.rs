@@ -26,7 +26,7 @@ use self::schedule::{Room, Schedule};
 use self::winograd::Winograd;
 use crate::Scratch;
 use crate::scratch::{SMALL_TARGET, max, min, padded};
-use crate::simd::Isa;
+use crate::simd::{Isa, LANES};
 use crate::team::Team;
 
 /// Receives each finished tile, on the thread that computed it. Its first column is a multiple of sixteen, and its
@@ -49,7 +49,8 @@ pub const fn scratch(batches: usize, m: usize, k: usize, n: usize) -> Scratch {
 ///
 /// `isa` is available. No size is negative, each axis is as long as its size says, and every element described is
 /// valid and aligned. Nothing writes the operands meanwhile. The team's scratch and `shared` are aligned and as large
-/// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for these sizes, strides and `isa`.
+/// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for this right operand and `isa`, with the size
+/// that [`prepared_bytes`] gives for this product.
 #[inline]
 pub unsafe fn product(
     product: &Product<isize, *mut u8>,
@@ -81,10 +82,14 @@ unsafe fn launch(
 ) {
     let job = Job::new(product, isa, epilogue);
     if let Some(prepared) = prepared {
-        return match Winograd::new(&job) {
+        return match Winograd::new(&job, true) {
             Some(winograd) => winograd.run(team, prepared),
             None => blocked::run(&job, team, shared, Some(prepared)),
         };
+    }
+    if let Some(winograd) = Winograd::new(&job, false) {
+        winograd.prepare(team, shared);
+        return winograd.run(team, shared);
     }
     match split::parts(job.results(), job.k) {
         1 if scalar::suits(&job) => scalar::run(&job, team),
@@ -105,20 +110,26 @@ unsafe fn run(job: &Job, team: &Team, shared: *mut f32) {
 }
 
 /// The bytes that [`prepare`] fills, or 0 where preparing would not pay. It reads no operand.
+///
+/// For one right operand and `isa`, the same number means the same contents, whatever the left operand is.
+#[inline]
 pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa) -> usize {
-    if SMALL_TARGET {
+    // So few rows read the right operand about once, which takes as long from any layout.
+    if SMALL_TARGET || product.m <= LANES as isize {
         return 0;
     }
-    let job = Job::new(product, isa, None);
-    let floats = match Winograd::new(&job) {
+    prepared_floats(&Job::new(product, isa, None)) * size_of::<f32>()
+}
+
+fn prepared_floats(job: &Job) -> usize {
+    match Winograd::new(job, true) {
         _ if job.results() == 0 => 0,
         Some(winograd) => winograd.prepared_floats(),
-        None if split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(&job) => {
-            blocked::whole_floats(isa, &job.right, job.k)
+        None if split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(job) => {
+            blocked::whole_floats(job.isa, &job.right, job.k)
         }
         None => 0,
-    };
-    floats * size_of::<f32>()
+    }
 }
 
 /// Rearranges a right operand that will be used many times.
@@ -132,7 +143,7 @@ pub unsafe fn prepare(product: &Product<isize, *mut u8>, isa: Isa, team: &Team, 
         return;
     }
     let job = Job::new(product, isa, None);
-    match Winograd::new(&job) {
+    match Winograd::new(&job, true) {
         Some(winograd) => winograd.prepare(team, into.cast()),
         None => blocked::pack_whole(isa, &job.right, job.k, Schedule::whole_depth(&job), team, into.cast()),
     }

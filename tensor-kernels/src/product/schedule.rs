@@ -156,10 +156,7 @@ fn even_depth(k: usize) -> usize {
 pub(super) fn repays_preparing(job: &Job) -> bool {
     let right = &job.right;
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
-    one_matrix
-        && right.inner.stride() != Some(1)
-        && !reads_in_place(job, job.left.length, right)
-        && job.left.length > LANES
+    one_matrix && right.inner.stride() != Some(1) && !reads_in_place(job, job.left.length, right)
 }
 
 impl Schedule {

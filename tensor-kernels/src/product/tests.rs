@@ -218,8 +218,10 @@ fn convolution_patches() {
 }
 
 #[test]
-fn prepared_convolutions_over_whole_and_partial_squares() {
-    for (images, side, channels, out) in [(3, 16, 32, 64), (2, 13, 48, 150), (5, 6, 64, 40), (4, 5, 528, 64)] {
+fn winograd_convolutions_over_whole_and_partial_squares() {
+    for (images, side, channels, out) in
+        [(3, 16, 32, 64), (2, 13, 48, 150), (5, 6, 64, 40), (4, 5, 528, 64), (4, 21, 32, 48)]
+    {
         check_convolution(images, side, channels, 3, 1, out);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The image is cut into squares of 2 or 4 outputs a side. The pixels that a square reads and the weights are each
 //! evaluated at 4 or 6 points a side; there is one small product over channels for each point, and the outputs are
-//! interpolated from those. The weights grow and take time to transform, so only prepared ones go this way.
+//! interpolated from those. The larger square loses a few more bits, and spreads a NaN over all its outputs, so it
+//! is kept for prepared weights: it never touches a gradient.
 
 use core::ops::Range;
 
@@ -11,7 +12,7 @@ use tensor_abi::DType;
 use super::axis::{Offsets, Runs, multiples, pieces, share};
 use super::job::Job;
 use super::pack::{Layout, Pack};
-use super::schedule::{MAX_DEPTH, product_cost};
+use super::schedule::{MAX_DEPTH, product_cost, shared_floats};
 use super::tile::{Block, Panels, Upcoming, panel_width};
 use crate::per_isa;
 use crate::scratch::{Shared, padded};
@@ -28,6 +29,8 @@ const FAR: f32 = 1.5;
 /// Estimated cycles to transform one channel of one point, and to fetch one weight from memory.
 const TRANSFORM_COST: f32 = 0.25;
 const FETCH_COST: f32 = 0.55;
+/// Estimated cycles for each transformed weight.
+const PREPARE_COST: f32 = 2.0;
 
 static CONTIGUOUS: [isize; MAX_DEPTH] = multiples(1);
 
@@ -58,8 +61,9 @@ struct Span {
 }
 
 impl<'a> Winograd<'a> {
-    /// If the left operand is the patches of such a convolution, and this is the faster way.
-    pub fn new(job: &'a Job<'a>) -> Option<Self> {
+    /// If the left operand is the patches of such a convolution, and this is the faster way. Weights that are not
+    /// `prepared` must repay their transformation in this one launch, and fit in the shared scratch.
+    pub fn new(job: &'a Job<'a>, prepared: bool) -> Option<Self> {
         let Runs { extents, strides: [_, row, pixel] } = job.left.outer;
         let channels = job.k / 9;
         let patch = Runs { extents: [1, 3, 3 * channels], strides: [0, row, 1] };
@@ -75,7 +79,15 @@ impl<'a> Winograd<'a> {
             Self { job, points, channels, extents, capacity }
         };
         let direct = (job.k * padded(job.right.length)) as f32 * job.left.length as f32 * product_cost(job.isa);
-        let ways = [with(4), with(6)].into_iter().filter(|way| way.capacity > 0 && way.cost() < 0.9 * direct);
+        let shared = shared_floats(job.left.length, job.k, job.right.length);
+        let pays = |way: &Self| match prepared {
+            true => way.cost() < 0.9 * direct,
+            false => {
+                let floats = way.prepared_floats();
+                way.points == 4 && floats <= shared && way.cost() + floats as f32 * PREPARE_COST < 0.85 * direct
+            }
+        };
+        let ways = [with(4), with(6)].into_iter().filter(|way| way.capacity > 0 && pays(way));
         ways.min_by(|a, b| a.cost().total_cmp(&b.cost()))
     }
 
@@ -117,14 +129,13 @@ impl<'a> Winograd<'a> {
         let columns = columns.of(&operand.outer, block * COLUMNS..operand.length.min((block + 1) * COLUMNS));
         let (from, to, layout) = (operand.at(0, 0), taps.as_mut_ptr().cast(), Layout::Padded(COLUMNS));
         Pack { from, dtype: operand.dtype, rows: &rows, columns, factor: 1.0, to, layout }.run(self.job.isa);
-        let mix = |[a, b, c]: [f64; 3], rows: [&[f64; COLUMNS]; 3]| -> [f64; COLUMNS] {
+        let mix = |[a, b, c]: [f32; 3], rows: [&[f32; COLUMNS]; 3]| -> [f32; COLUMNS] {
             core::array::from_fn(|j| a * rows[0][j] + b * rows[1][j] + c * rows[2][j])
         };
-        let taps = taps.map(|tap: [f32; COLUMNS]| tap.map(f64::from));
         for y in 0..points {
             let row = [0, 1, 2].map(|x| mix(tap_factors(points, y), [&taps[x], &taps[3 + x], &taps[6 + x]]));
             for x in 0..points {
-                let weights = mix(tap_factors(points, x), row.each_ref()).map(|weight| weight as f32);
+                let weights = mix(tap_factors(points, x), row.each_ref());
                 let matrix = into.add(((block * points + y) * points + x) * self.channels * COLUMNS);
                 for (number, part) in weights.chunks(panel).enumerate() {
                     matrix
@@ -239,12 +250,12 @@ impl<'a> Winograd<'a> {
 }
 
 /// What each of three taps contributes to a point: its power there, over the product of the distances to the others.
-fn tap_factors(points: usize, point: usize) -> [f64; 3] {
+fn tap_factors(points: usize, point: usize) -> [f32; 3] {
     let (near, far) = (f64::from(NEAR), f64::from(FAR));
     let finite: &[f64] = if points == 4 { &[0.0, 1.0, -1.0] } else { &[0.0, near, -near, far, -far] };
     let Some(&at) = finite.get(point) else { return [0.0, 0.0, 1.0] };
     let distances: f64 = finite.iter().filter(|&&other| other != at).map(|other| at - other).product();
-    [1.0, at, at * at].map(|power| power / distances)
+    [1.0, at, at * at].map(|power| (power / distances) as f32)
 }
 
 /// One side's pixels to its points. Each point's coefficients are those of the polynomial that is zero at the others.

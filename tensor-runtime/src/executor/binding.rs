@@ -73,8 +73,8 @@ impl Binding {
     }
 }
 
-/// A product's sizes, and the address and axes of its right operand.
-type Key = ([isize; 4], usize, [Axis<isize>; 3]);
+/// The bytes of a prepared right operand, which tell its layout, and the address and axes of the original.
+type Key = (usize, usize, [Axis<isize>; 3]);
 
 #[derive(Default)]
 pub(super) struct Packs {
@@ -99,21 +99,22 @@ impl Packs {
     /// # Safety
     ///
     /// The product's operands are valid, the team has its scratch, and its right operand is constant.
+    #[inline]
     pub(super) unsafe fn prepared(
         &mut self,
         launch: usize,
         p: &Product<isize, *mut u8>,
         team: &Team,
     ) -> Option<*const u8> {
-        if self.packs.len() <= launch {
-            self.packs.resize_with(launch + 1, Default::default);
-        }
-        let (packed_for, buffer) = &mut self.packs[launch];
-        let key = ([p.batches, p.m, p.k, p.n], p.right.data.addr(), [p.right.batch, p.right.rows, p.right.columns]);
         let bytes = product::prepared_bytes(p, Isa::detect());
         if bytes == 0 {
             return None;
         }
+        if self.packs.len() <= launch {
+            self.packs.resize_with(launch + 1, Default::default);
+        }
+        let (packed_for, buffer) = &mut self.packs[launch];
+        let key = (bytes, p.right.data.addr(), [p.right.batch, p.right.rows, p.right.columns]);
         if *packed_for != Some(key) {
             // Without memory for it, the product packs as it goes.
             *buffer = buffer.take().filter(|buffer| buffer.capacity() >= bytes).or_else(|| Buffer::zeroed(bytes).ok());

@@ -73,6 +73,23 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// If the sum runs over (tap, channel) while the right operand lies as (channel, tap), as a convolution's weights
+    /// do, sums in the second order. Each block of the sum would otherwise read all of the weights' cache lines.
+    pub fn follow_weights(&mut self) {
+        let Runs { extents: [1, taps, channels], strides: [_, 1, stride] } = self.right.inner else { return };
+        let Runs { extents: [a, b, c], strides: [x, y, z] } = self.left.inner;
+        self.left.inner = match a {
+            _ if stride != taps as isize || b == 1 => return,
+            1 if c == channels => Runs { extents: [1, channels, b], strides: [0, z, y] },
+            1 if c.is_multiple_of(channels) => {
+                Runs { extents: [channels, b, c / channels], strides: [z, y, z * channels as isize] }
+            }
+            _ if c == channels => Runs { extents: [channels, a, b], strides: [z, x, y] },
+            _ => return,
+        };
+        self.right.inner = Runs::strided(1);
+    }
+
     /// The broadcast operand and the vector operand.
     #[inline]
     pub fn operands(&self, swapped: bool) -> (&Operand, &Operand) {

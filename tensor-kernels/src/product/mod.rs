@@ -80,7 +80,7 @@ unsafe fn launch(
     prepared: Option<*const f32>,
     epilogue: Option<&Epilogue>,
 ) {
-    let job = Job::new(product, isa, epilogue);
+    let mut job = Job::new(product, isa, epilogue);
     if let Some(prepared) = prepared {
         return match Winograd::new(&job, true) {
             Some(winograd) => winograd.run(team, prepared),
@@ -90,6 +90,9 @@ unsafe fn launch(
     if let Some(winograd) = Winograd::new(&job, false) {
         winograd.prepare(team, shared);
         return winograd.run(team, shared);
+    }
+    if job.right.length > job.left.length / 8 {
+        job.follow_weights();
     }
     match split::parts(job.results(), job.k) {
         1 if scalar::suits(&job) => scalar::run(&job, team),

@@ -215,6 +215,12 @@ fn convolution_patches() {
     check_convolution(2, 9, 3, 7, 2, 20);
     check_convolution(1, 14, 64, 3, 1, 80);
     check_convolution(2, 7, 20, 1, 2, 33);
+    // Dilated, in two dimensions and in one.
+    let (one, pixels) = (axis(&[]), axis(&[(5, 200), (4, 10)]));
+    for (taps, patch) in [(6, axis(&[(2, 400), (3, 20), (10, 1)])), (3, axis(&[(3, 20), (10, 1)]))] {
+        let weights = [one, axis(&[(taps, 1), (10, taps as isize)]), axis(&[(24, 10 * taps as isize)])];
+        Case::new(F32, [one, pixels, patch], weights).check();
+    }
 }
 
 #[test]

@@ -30,8 +30,10 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result {
     match command {
         Command::Check(source) => Ok(source.open()?.check()?),
-        Command::Dump { function, stage, format } => {
-            let text = function.configure(Executor::new()).dump(&function.open()?, stage, format)?;
+        Command::Dump { function, stage, format, sizes } => {
+            let sizes: Vec<(&str, usize)> = sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect();
+            let specialized = function.open()?.specialize(&sizes)?;
+            let text = function.configure(Executor::new()).dump(&specialized, stage, format)?;
             print(text.trim_end())
         }
         Command::Run(run) => run::run(&run),

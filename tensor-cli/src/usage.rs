@@ -29,6 +29,9 @@ pub enum Command {
         /// How to show it; a page of HTML holds every stage
         #[arg(long, default_value = "text", value_parser = one_of(Format::ALL, Format::name))]
         format: Format,
+        /// Fix a usize argument or a symbolic size
+        #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = size)]
+        sizes: Vec<(String, usize)>,
     },
     /// Call a function, and print or save its result
     Run(Run),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::list;
 use super::values::{Values, operator_name, phase_name};
 use crate::dim::Dim;
-use crate::graph::{Op, Phase};
+use crate::graph::{Node, Op, Phase};
 use crate::program::{LaunchReport, Program};
 
 /// The source lines that a launch computes, by file.
@@ -45,6 +45,21 @@ pub(super) fn operators(launch: &LaunchReport, values: &Values<'_>) -> Vec<(Stri
         }
     }
     counts
+}
+
+/// What a launch works on: the shapes that it multiplies, or else the largest that it computes with.
+pub(super) fn extent(launch: &LaunchReport, values: &Values<'_>) -> String {
+    let nodes = || launch.nodes.iter().map(|&id| values.node(id));
+    let operand = |node: &Node, position: usize| &values.node(node.inputs[position]).shape;
+    if let Some(product) = nodes().find(|node| node.op == Op::Matmul) {
+        return format!("{:?} × {:?}", operand(product, 0), operand(product, 1));
+    }
+    let shapes = nodes().map(|node| match node.op {
+        Op::Reduce { .. } | Op::Attention(_) | Op::AttentionGrad(_) => operand(node, 0),
+        _ => &node.shape,
+    });
+    let largest = shapes.max_by_key(|shape| Dim::product(shape.iter()).estimate());
+    largest.filter(|shape| !shape.is_empty()).map_or("single numbers".to_string(), |shape| format!("{shape:?}"))
 }
 
 /// `matmul, add ×2`.

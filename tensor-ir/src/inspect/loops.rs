@@ -1,7 +1,8 @@
 //! A kernel's loops as text.
 
 use super::list;
-use crate::kernel::{Expr, Kernel, Memory, Stmt, Value};
+use crate::dim::{Atom, Dim};
+use crate::kernel::{self, Expr, Kernel, Memory, Stmt, Value};
 use crate::program::Program;
 
 /// `names` has one for each buffer argument.
@@ -30,19 +31,37 @@ fn value(value: &Value) -> String {
     format!("v{}", value.0)
 }
 
+/// An index, with the variables that a task is given spelled out.
+fn index(index: &Dim) -> Dim {
+    index.substitute(&|atom| {
+        Some(Dim::symbol(match *atom {
+            Atom::Var(kernel::TASK_INDEX) => "task",
+            Atom::Var(kernel::TILE_ROWS) => "tile.rows",
+            Atom::Var(kernel::TILE_COLUMN) => "tile.column",
+            Atom::Var(kernel::TILE_COLUMNS) => "tile.columns",
+            Atom::Var(kernel::TILE_STRIDE) => "tile.stride",
+            _ => return None,
+        }))
+    })
+}
+
 impl Printer<'_> {
     fn line(&mut self, depth: usize, text: &str) {
         self.text += &format!("{:indent$}{text}\n", "", indent = 4 * depth);
     }
 
     fn buffer(&self, buffer: usize) -> String {
-        self.names.get(buffer).cloned().unwrap_or_else(|| format!("buffer{buffer}"))
+        let name = &self.names[buffer];
+        match self.names[..buffer].iter().filter(|earlier| *earlier == name).count() {
+            0 => name.clone(),
+            namesakes => format!("{name}#{}", namesakes + 1),
+        }
     }
 
-    fn memory(&self, memory: &Memory) -> String {
+    fn element(&self, memory: &Memory, at: &Dim) -> String {
         match memory {
-            Memory::Buffer(buffer) => self.buffer(*buffer),
-            Memory::Scratch { offset, .. } => format!("scratch({offset})"),
+            Memory::Buffer(buffer) => format!("{}[{}]", self.buffer(*buffer), index(at)),
+            Memory::Scratch { offset, .. } => format!("scratch({offset})[{}]", index(at)),
         }
     }
 
@@ -57,21 +76,23 @@ impl Printer<'_> {
             Stmt::Let(result, expr) => {
                 let expr = match expr {
                     Expr::Const(constant) => constant.to_string(),
-                    Expr::Index(index) => index.to_string(),
-                    Expr::Load(memory, index) => format!("{}[{index}]", self.memory(memory)),
+                    Expr::Index(at) => index(at).to_string(),
+                    Expr::Load(memory, at) => self.element(memory, at),
                     Expr::Map(op, operands) => format!("{}({})", op.name(), list(operands.iter().map(value))),
                 };
                 format!("{}: {} = {expr}", value(result), self.kernel.dtype(*result))
             }
-            Stmt::Bind(var, index) => format!("{var} = {}", value(index)),
-            Stmt::Store(memory, index, stored) => format!("{}[{index}] = {}", self.memory(memory), value(stored)),
+            Stmt::Bind(var, bound) => format!("{var} = {}", value(bound)),
+            Stmt::Store(memory, at, stored) => format!("{} = {}", self.element(memory, at), value(stored)),
             Stmt::Reduce { op, value: term, result } => {
                 format!("{} = reduce_{}({})", value(result), format!("{op:?}").to_lowercase(), value(term))
             }
-            Stmt::For { var, count, body } => return self.block(depth, &format!("for {var} in 0..{count}"), body),
+            Stmt::For { var, count, body } => {
+                return self.block(depth, &format!("for {var} in 0..{}", index(count)), body);
+            }
             Stmt::Sweep(sweep) => {
                 let kind = if sweep.vector { "vector" } else { "scalar" };
-                return self.block(depth, &format!("{kind} {} in 0..{}", sweep.var, sweep.length), &sweep.body);
+                return self.block(depth, &format!("{kind} {} in 0..{}", sweep.var, index(&sweep.length)), &sweep.body);
             }
         };
         self.line(depth, &text);

@@ -123,7 +123,7 @@ impl<'a> Dump<'a> {
         self
     }
 
-    /// A page holds every stage, and opens at this one.
+    /// A page holds every stage, and opens at this one's code if it is code.
     pub fn render(&self, stage: Stage, format: Format) -> Result<String, String> {
         let graph = if stage == Stage::Graph { self.function } else { &self.program.optimized };
         let values = &Values::new(graph);

@@ -1,7 +1,7 @@
 //! Each stage as JSON.
 
 use super::json::{Json, object};
-use super::launches::{lines, operators, phases, totals, workspace};
+use super::launches::{self, lines, operators, phases, totals, workspace};
 use super::values::{Values, operator_name, options, phase_name};
 use super::{Dump, Stage, loops};
 use crate::dim::Dim;
@@ -75,6 +75,7 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> Json {
         object! {
             kernel: launch.kernel,
             kind: launch.kind,
+            shape: launches::extent(launch, values),
             phases: Json::list(phases(launch, values)),
             lines: Json::list(lines(launch, values).into_iter().map(|(file, line)| object! { file: file, line: line })),
             operators: Json::object(operators(launch, values)),

@@ -1,6 +1,6 @@
 //! Each stage as plain text.
 
-use super::launches::{cost, operator_list, phases, places, quantity, totals, workspace};
+use super::launches::{cost, extent, operator_list, phases, places, quantity, totals, workspace};
 use super::values::{Values, phase_name, type_name};
 use super::{Dump, list, loops};
 use crate::program::Program;
@@ -60,6 +60,7 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> String {
         let facts = [
             ("source", places(launch, values)),
             ("phase", list(phases(launch, values))),
+            ("shape", extent(launch, values)),
             ("fuses", operator_list(launch, values)),
             ("values", list(launch.nodes.iter().filter(|&&id| values.is_listed(id)).map(|&id| values.label(id)))),
             ("cost", cost(&launch.flops, &launch.bytes) + &repeats),

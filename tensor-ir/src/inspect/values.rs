@@ -104,28 +104,16 @@ impl<'a> Values<'a> {
         let (graph, reachable) = (&function.graph, function.graph.reachable(function.roots()));
         let live: Vec<Id> = graph.ids().filter(|id| reachable[id.index()]).collect();
         let mut labels = vec![String::new(); graph.len()];
-        // How often each name has been given, and in which phase first.
-        let mut given: FxHashMap<&str, (usize, Phase)> =
-            function.inputs.iter().map(|input| (&*input.path, (1, Phase::Forward))).collect();
-        let mut unnamed = 0;
-        for &id in &live {
-            let node = &graph[id];
-            // The nodes of a gradient inherit the name of the node that they differentiate, but do not hold its value.
-            let inherited = |name: &&str| {
-                node.origin.phase == Phase::Backward && given.get(name).is_some_and(|(_, of)| *of == Phase::Forward)
-            };
-            labels[id.index()] = match (&node.op, node.origin.name.as_deref().filter(|name| !inherited(name))) {
+        let mut uses: FxHashMap<&str, usize> = function.inputs.iter().map(|input| (&*input.path, 1)).collect();
+        for (position, &id) in live.iter().enumerate() {
+            labels[id.index()] = match (&graph[id].op, graph[id].origin.name.as_deref()) {
                 (Op::Input(n), _) => function.inputs[*n].path.to_string(),
                 (Op::Const(value), _) => value.to_string(),
-                (_, Some(name)) => {
-                    let (count, _) = given.entry(name).or_insert((0, node.origin.phase));
-                    *count += 1;
-                    if *count == 1 { name.to_string() } else { format!("{name}#{count}") }
-                }
-                (_, None) => {
-                    unnamed += 1;
-                    format!("%{unnamed}")
-                }
+                (_, Some(name)) => match *uses.entry(name).and_modify(|count| *count += 1).or_insert(1) {
+                    1 => name.to_string(),
+                    count => format!("{name}#{count}"),
+                },
+                (_, None) => format!("%{position}"),
             };
         }
         Values { function, live, labels }

@@ -35,8 +35,8 @@ pub(super) fn gradients(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -
     xs.iter().map(|&x| sweep.gradient(x)).collect()
 }
 
-pub(super) fn backward(origin: &Origin) -> Origin {
-    Origin { phase: Phase::Backward, ..origin.clone() }
+fn backward(origin: &Origin) -> Origin {
+    Origin { location: origin.location.clone(), name: None, phase: Phase::Backward }
 }
 
 /// The inputs that a node's gradient can go to.
@@ -104,6 +104,10 @@ impl<'a> Sweep<'a> {
                 Some(fields) => self.fields_rule(id, &node, &fields),
                 None => {
                     let gradient = self.gradient(id);
+                    let origin = self.graph.origin_mut(gradient);
+                    if origin.phase == Phase::Backward && origin.name.is_none() {
+                        origin.name = node.origin.name.as_ref().map(|name| format!("grad.{name}").into());
+                    }
                     self.rule(id, &node, gradient);
                 }
             }

@@ -11,10 +11,10 @@ use super::batch::{over_rows, with_rows};
 use super::closure::{Closure, Moved, ancestors, body_of};
 use super::cotangent::{Term, total};
 use super::product::summed_product;
-use super::reverse::{Sweep, backward, sources};
+use super::reverse::{Sweep, sources};
 use super::zeros;
 use crate::dim::Dim;
-use crate::graph::{Graph, Id, Node, Op, ScanOptions, ScanParts};
+use crate::graph::{Graph, Id, Node, Op, Origin, Phase, ScanOptions, ScanParts};
 
 /// The backward loop while it is built. Until [`Backward::finish`] its body reads the nodes of the forward one.
 #[derive(Default)]
@@ -233,7 +233,7 @@ impl Backward {
         for id in needed {
             match g[id].op {
                 Op::Print(_) => _ = moved.0.insert(id, moved.get(g[id].inputs[0])),
-                _ => moved.copy(g, &[id], backward),
+                _ => moved.copy(g, &[id], |origin| Origin { phase: Phase::Backward, ..origin.clone() }),
             }
         }
         moved

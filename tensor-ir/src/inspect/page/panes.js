@@ -41,7 +41,7 @@ function buildSource() {
     const rows = lines.map((text, index) => {
       const line = lineKey(file, index + 1);
       const marks = PHASES.filter((phase) => phases.get(line)?.has(phase)).map((phase) => element("span", `mark ${phase}`));
-      const row = coloured(element("div", "row", element("span", "gutter", element("span", "", index + 1), ...marks)), text);
+      const row = coloured(element("div", "row", element("span", "gutter", element("span", "", index + 1), ...marks)), halfIndented(text));
       return marks.length ? linked(row, { line }) : row;
     });
     if (!rows.length) rows.push(element("div", "empty", "The text of this file is not known."));
@@ -60,9 +60,9 @@ function buildGraphs() {
     });
     // Two layers differ in the names of their values and in nothing else.
     const keys = data.graphs[stage].map(({ text, file, line }) => [file, line, text.match(/(: .*?)? = [a-z_]*\(/)?.[0]].join());
-    return [stage, filled(element("div", "listing"), folded(rows, keys, 40))];
+    return [stage, filled(element("div", "listing"), folded(rows, keys, 40, "lines"))];
   });
-  tabs(pane("graph"), views, data.stage === "graph" ? "graph" : "optimized");
+  tabs(pane("graph"), views, "optimized");
 }
 
 function launchCard(launch, number, most) {
@@ -77,9 +77,10 @@ function launchCard(launch, number, most) {
   const boundaries = launch.boundaries.map(({ name, producer, reason }) => {
     const link = element("button", "", `${name} from ${producer}`);
     meanings.set(link, { launch: producer, link: true });
-    return element("p", "boundary", link, ` ${reason}`);
+    return element("p", "boundary", link, `: ${reason}`);
   });
   const card = element("article", `launch ${launch.phases.at(-1) ?? ""}`, title,
+    element("div", "shape", launch.shape),
     element("div", "operators", operators.join(" ") || "copy"),
     element("div", "costs", cost("flops", "FLOP"), cost("bytes", "B")), ...boundaries);
   return linked(card, { launch: number });
@@ -90,7 +91,7 @@ function buildLaunches() {
   const most = { flops: greatest("flops"), bytes: greatest("bytes") };
   const cards = launches.map((launch, number) => launchCard(launch, number, most));
   const keys = launches.map((launch) => [launch.kernel, launch.flops, ...linesOf(launch)].join());
-  filled(pane("launches").querySelector(".body"), folded(cards, keys, 4));
+  filled(pane("launches").querySelector(".body"), folded(cards, keys, 4, "launches"));
   pane("launches").querySelector("nav").append("and why fusion stopped");
 }
 
@@ -98,7 +99,7 @@ function buildLaunches() {
 function codeListing(code) {
   const listing = element("div", "listing");
   let block = listing;
-  for (const text of code.split("\n")) {
+  for (const text of code.split("\n").map(halfIndented)) {
     const kernel = text.match(/^(?!\s).*?\bkernel[ _]?(\d+)/i)?.[1];
     if (kernel !== undefined && meanings.get(block)?.kernel !== Number(kernel)) {
       block = listing.appendChild(linked(element("div"), { kernel: Number(kernel) }));
@@ -128,8 +129,9 @@ function buildMemory() {
     if (launch % every === 0) chart.append(styled(element("div", "tick time", launch), { left: percent(launch + 0.5, launches.length) }));
   });
   for (const { node, name, dtype, shape, phase, offset, bytes, first, last } of buffers) {
-    const box = linked(element("div", `buffer ${phase}`, element("span", "", name)), { node });
-    box.title = `${name}: ${dtype}[${shape.join(", ")}], ${quantity(bytes, "B")}, launches ${first} to ${last}`;
+    const type = `${dtype}[${shape.join(", ")}]`;
+    const box = linked(element("div", `buffer ${phase}`, element("span", "", `${name}: ${type}`)), { node });
+    box.title = `${name}: ${type}, ${quantity(bytes, "B")}, launches ${first} to ${last}`;
     chart.append(styled(box, { ...across(first, last - first + 1), bottom: percent(offset, workspace), height: percent(bytes, workspace) }));
   }
   if (!buffers.length) return chart.append(element("div", "empty", "No intermediate value is stored."));

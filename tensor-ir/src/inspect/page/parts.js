@@ -35,12 +35,16 @@ const KEYWORDS = "as const else fn for if impl in let mod mut pub return self st
   "true false kernel vector scalar yield gets";
 const TOKEN = new RegExp([
   "(?<comment>//.*)",
+  "(?<name>(?<=^\\s*)(?!v\\d+:)[a-z_][\\w.#]*(?=: ))",
   "(?<unnamed>%\\d+)",
   `(?<keyword>\\b(?:${KEYWORDS.replaceAll(" ", "|")})\\b)`,
   "(?<type>\\b(?:b?f16|f32|[iu](?:32|64|size)|u8|bool|[A-Z]\\w*)\\b)",
   "(?<call>\\b[a-z_]\\w*(?=\\(|::<))",
   "(?<number>\\b\\d+(?:\\.\\d+)?(?:e-?\\d+)?\\b)",
 ].join("|"), "g");
+
+/** Four panes have little room for indentation. */
+const halfIndented = (text) => text.replace(/^ +/, (spaces) => spaces.slice(spaces.length / 2));
 
 /** Appends a line of source, graph or generated code to `row`, coloured. */
 function coloured(row, text) {
@@ -68,7 +72,7 @@ function repetitionAt(keys, following, start) {
 }
 
 /** `items`, with the repeats of a run of equal keys folded away where that hides at least `least` of them. */
-function folded(items, keys, least) {
+function folded(items, keys, least, noun) {
   const following = [];
   const seen = new Map();
   for (let index = keys.length - 1; index >= 0; index--) {
@@ -83,9 +87,10 @@ function folded(items, keys, least) {
       continue;
     }
     const [second, end] = [start + period, start + period * times];
-    const repeat = element("div", "repeat", element("div", "count", `1 of ${times} alike`));
-    filled(repeat, folded(items.slice(start, second), keys.slice(start, second), least));
-    repeat.append(filled(element("details", "", element("summary", "", `${times - 1} more`)), items.slice(second, end)));
+    const repeat = element("div", "repeat", element("div", "count", `Repeated ${times} times`));
+    filled(repeat, folded(items.slice(start, second), keys.slice(start, second), least, noun));
+    const summary = element("summary", "", `The other ${end - second} ${noun}`);
+    repeat.append(filled(element("details", "", summary), items.slice(second, end)));
     shown.push(repeat);
     start = end;
   }

@@ -1,0 +1,66 @@
+//! Transformations of programs in the language: the gradients that the library writes by hand, and long loops.
+
+use super::bench::{Bench, arbitrary};
+use crate::elaborate::{Module, NoFiles};
+use crate::graph::{Function, Op};
+use crate::options::Options;
+
+fn elaborate(parameters: &str, body: &str) -> Function {
+    let module = Module::from_text("rule.tensor", &format!("pub fn f({parameters}) -> _ {{ {body} }}"), &mut NoFiles);
+    let function = module.function("f").unwrap().and_then(|entry| entry.function);
+    function.unwrap_or_else(|mistake| panic!("{}", mistake.render(module.sources())))
+}
+
+/// Differentiates each of `expressions` twice by all of `parameters`.
+fn check(parameters: &str, expressions: &[&str]) {
+    for expression in expressions {
+        let function = elaborate(parameters, expression);
+        let arrays = function.inputs.iter().enumerate().map(|(seed, input)| {
+            arbitrary(&input.shape.iter().map(|extent| extent.estimate() as usize).collect::<Vec<_>>(), seed)
+        });
+        let xs = function.graph.ids().filter(|&id| matches!(function.graph[id].op, Op::Input(_))).collect();
+        let (y, arrays) = (function.outputs[0].value, arrays.collect());
+        Bench { function, arrays }.check_orders(y, xs, 2, expression);
+    }
+}
+
+#[test]
+fn activations() {
+    check("x: f32[5]", &["x.relu()", "x.leaky_relu()", "x.elu(0.5)", "x.sigmoid()", "x.silu()", "x.softplus(2.0)"]);
+    check("x: f32[5]", &["x.log_sigmoid()", "x.gelu()", "x.gelu_tanh()", "x.exp().rsqrt()", "x.clamp(-0.5, 0.75)"]);
+}
+
+#[test]
+fn rows() {
+    check("x: f32[2, 3]", &["x.softmax(0)", "x.log_softmax(-1)", "x.logsumexp(1)", "x.std(1)", "x.vector_norm()"]);
+    check("x: f32[2, 3], w: f32[3]", &["x.layer_norm(w, w)", "x.rms_norm(w)", "x.unsqueeze(0).group_norm(1) * w"]);
+}
+
+#[test]
+fn losses() {
+    check("x: f32[3, 3]", &["x.cross_entropy(arange(3))", "x.cross_entropy(arange(3), 1, label_smoothing = 0.25)"]);
+    check("x: f32[4], target: f32[4]", &["x.binary_cross_entropy_with_logits(target)"]);
+}
+
+#[test]
+fn images() {
+    check("x: f32[1, 2, 3, 2], w: f32[2, 2, 2, 1]", &["x.conv2d(w)", "x.conv2d(w, stride = 2, padding = 1)"]);
+    check("x: f32[1, 2, 4, 1], w: f32[2, 1, 2, 1]", &["x.conv2d(w, dilation = 2, groups = 2)"]);
+    check("x: f32[1, 1, 2, 2], w: f32[1, 2, 3, 1]", &["x.conv_transpose2d(w, stride = 2, padding = [1, 0])"]);
+    check("x: f32[1, 1, 3, 4]", &["x.max_pool2d(2)", "x.max_pool2d(3, 2, 1)", "x.resize_bilinear([2, 3])"]);
+}
+
+#[test]
+fn a_loop_and_its_gradient_compile_to_one_size_of_program_at_any_length() {
+    let body = "let (last, _) = scan(h, xs, |h, x| ((h.linear(w) + x).tanh(), ())); grad(last.sum(), (h, xs, w))";
+    let [short, long] = [10, 10_000].map(|steps| {
+        let function = elaborate(&format!("h: f32[8, 64], xs: f32[{steps}, 8, 64], w: f32[64, 64]"), body);
+        let program = crate::compile(&function, &Options::default()).unwrap();
+        let mut statements = 0;
+        program.kernels.iter().for_each(|kernel| crate::kernel::walk(&kernel.body, &mut |_| statements += 1));
+        let loops = program.plan.steps.iter().filter(|step| matches!(step, tensor_abi::Step::Repeat { .. })).count();
+        [loops, function.graph.len(), program.launches.len(), statements]
+    });
+    assert_eq!(short, long);
+    assert_eq!(short[0], 2, "one loop forward and one backward");
+}

@@ -49,8 +49,12 @@ fn accepted(module: &Module) -> Interface {
 
 /// Calls a function with 0, 1, 2 and so on in each input; a `bool` alternates.
 fn call(function: &Function) -> Result<Evaluation, String> {
+    call_at(function, SYMBOL)
+}
+
+fn call_at(function: &Function, symbol_value: i64) -> Result<Evaluation, String> {
     let counting = |input: &tensor_ir::graph::Input| {
-        let shape: Vec<usize> = input.shape.iter().map(|dim| dim.evaluate(&|_| SYMBOL) as usize).collect();
+        let shape: Vec<usize> = input.shape.iter().map(|dim| dim.evaluate(&|_| symbol_value) as usize).collect();
         let element = |n: usize| match input.dtype {
             tensor_abi::DType::Bool => Element::Int(n as i64 % 2),
             dtype if dtype.is_float() => Element::Float(n as f64),
@@ -59,7 +63,7 @@ fn call(function: &Function) -> Result<Evaluation, String> {
         Array { elements: (0..shape.iter().product()).map(element).collect(), shape }
     };
     let given = function.symbols.iter().filter(|symbol| matches!(symbol.source, SymbolSource::Given));
-    let given: Vec<(&str, i64)> = given.map(|symbol| (&*symbol.name, SYMBOL)).collect();
+    let given: Vec<(&str, i64)> = given.map(|symbol| (&*symbol.name, symbol_value)).collect();
     evaluate(function, &function.inputs.iter().map(counting).collect::<Vec<_>>(), &given)
 }
 

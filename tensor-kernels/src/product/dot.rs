@@ -51,7 +51,7 @@ impl Dots {
     /// `isa` is available, and every element described is valid.
     #[inline]
     pub unsafe fn run(&self, isa: Isa) {
-        if self.depth <= SHORT && self.matrix.count >= STREAMS && self.out_strides[1] == 1 {
+        if self.depth <= SHORT && self.out_strides[1] == 1 {
             for_element!(isa, self.dtype, short_dots(job: &Dots))(self);
         } else {
             for_element!(isa, self.dtype, dots(job: &Dots))(self);
@@ -62,16 +62,16 @@ impl Dots {
 #[inline(always)]
 unsafe fn short_dots<S: Simd, E: Element>(job: &Dots) {
     let Dots { vectors, matrix, depth, mut out, .. } = *job;
-    let (mut vector, stride) = (vectors.data, matrix.stride);
+    let mut vector = vectors.data;
+    let row = |number: usize| matrix.data.cast::<E>().wrapping_offset(number as isize * matrix.stride);
     for _ in 0..vectors.count {
-        let mut next = 0;
-        while next < matrix.count {
-            // The last group may overlap the one before.
-            let first = next.min(matrix.count - STREAMS);
-            let row = matrix.data.cast::<E>().wrapping_offset(first as isize * stride);
-            let rows = [0, 1, 2, 3].map(|i| row.wrapping_offset(i * stride));
-            *out.add(first).cast() = S::reduce_sums(block::<S, E, false>(vector, rows, 0..depth, &mut [0; 2]));
-            next += STREAMS;
+        let whole = matrix.count / STREAMS * STREAMS;
+        for first in (0..whole).step_by(STREAMS) {
+            let rows = core::array::from_fn(|i| row(first + i));
+            *out.add(first).cast() = S::reduce_sums(block::<S, E, STREAMS>(vector, rows, 0..depth, None));
+        }
+        for number in whole..matrix.count {
+            *out.add(number) = S::reduce_sum(block::<S, E, 1>(vector, [row(number)], 0..depth, None)[0]);
         }
         (vector, out) = (vector.wrapping_offset(vectors.stride), out.wrapping_add(job.out_strides[0]));
     }
@@ -82,8 +82,11 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
     let Dots { vectors, matrix, depth, out, out_strides, .. } = *job;
     let length = matrix.count.div_ceil(STREAMS);
     // Several vectors each pass over the same rows, and each fetches its share of the next ones.
-    let lead = if vectors.count == 1 { PREFETCH_BYTES } else { matrix.stride * size_of::<E>() as isize };
-    let pace = (LANES * size_of::<E>()).div_ceil(vectors.count) as isize;
+    let (size, step) = (size_of::<E>() as isize, LANES * size_of::<E>());
+    let (lead, pace) = match vectors.count {
+        1 => (PREFETCH_BYTES, step as isize),
+        count => (matrix.stride * size, step.div_ceil(count) as isize),
+    };
     for position in 0..length {
         let (mut numbers, mut rows) = ([0; STREAMS], [matrix.data.cast::<E>(); STREAMS]);
         for i in 0..STREAMS {
@@ -94,10 +97,10 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
         let mut ahead = [lead, pace];
         for number in 0..vectors.count {
             let vector = vectors.data.wrapping_offset(number as isize * vectors.stride);
-            let mut totals = block::<S, E, true>(vector, rows, 0..depth.min(SUM_BLOCK), &mut ahead);
+            let mut totals = block::<S, E, STREAMS>(vector, rows, 0..depth.min(SUM_BLOCK), Some(&mut ahead));
             let mut start = SUM_BLOCK;
             while start < depth {
-                let sums = block::<S, E, true>(vector, rows, start..depth.min(start + SUM_BLOCK), &mut ahead);
+                let sums = block::<S, E, STREAMS>(vector, rows, start..depth.min(start + SUM_BLOCK), Some(&mut ahead));
                 for i in 0..STREAMS {
                     totals[i] = S::add(totals[i], sums[i]);
                 }
@@ -110,28 +113,31 @@ unsafe fn dots<S: Simd, E: Element>(job: &Dots) {
     }
 }
 
-/// Prefetches `ahead` bytes into each row, moving on by `pace` at each step.
+/// `prefetch` is how many bytes into each row to fetch, and how far that moves on at each step.
 #[inline(always)]
-unsafe fn block<S: Simd, E: Element, const PREFETCH: bool>(
+unsafe fn block<S: Simd, E: Element, const N: usize>(
     vector: *const f32,
-    rows: [*const E; STREAMS],
+    rows: [*const E; N],
     Range { start: mut k, end }: Range<usize>,
-    [ahead, pace]: &mut [isize; 2],
-) -> [S::Float; STREAMS] {
-    let mut sums = [S::splat(0.0); STREAMS];
+    mut prefetch: Option<&mut [isize; 2]>,
+) -> [S::Float; N] {
+    let mut sums = [S::splat(0.0); N];
     while k + LANES <= end {
-        let x = S::load(vector.add(k));
-        for i in 0..STREAMS {
-            if PREFETCH {
-                S::prefetch(rows[i].cast::<u8>().wrapping_offset(*ahead));
+        if let Some([ahead, pace]) = &mut prefetch {
+            for row in rows {
+                S::prefetch(row.cast::<u8>().wrapping_offset(*ahead));
             }
+            *ahead += *pace;
+        }
+        let x = S::load(vector.add(k));
+        for i in 0..N {
             sums[i] = S::fma(x, E::load::<S>(rows[i].add(k)), sums[i]);
         }
-        (k, *ahead) = (k + LANES, *ahead + *pace);
+        k += LANES;
     }
     if k < end {
         let x = S::load_partial(vector.add(k), end - k);
-        for i in 0..STREAMS {
+        for i in 0..N {
             sums[i] = S::fma(x, E::load_partial::<S>(rows[i].add(k), end - k), sums[i]);
         }
     }
@@ -202,6 +208,9 @@ impl<'a> Thin<'a> {
             return self.task(0, 0..rows, team.scratch().cast());
         }
         let this = Shared::new(self);
+        if blocks == 1 {
+            return team.run(slices, work, |slice, scratch| this.get().task(slice, 0..rows, scratch.cast()));
+        }
         team.run(slices * blocks, work, |task, scratch| {
             this.get().task(task / blocks, share(rows, LANES, task % blocks, blocks), scratch.cast())
         });

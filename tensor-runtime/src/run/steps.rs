@@ -89,10 +89,11 @@ impl Resolve<Register, Address> for Operands<'_> {
 
     #[inline]
     fn integer(&mut self, &register: &Register) -> isize {
-        self.sizes[register as usize] as isize
+        // SAFETY: a plan's steps name only its own registers, and the frame holds them all.
+        unsafe { *self.sizes.get_unchecked(register as usize) as isize }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pointer(&mut self, address: &Address) -> *mut u8 {
         let mut pointer = match address.base {
             Base::Leaf(leaf) => with_exposed_provenance_mut(self.addresses[leaf as usize] as usize),

@@ -2,6 +2,7 @@
 
 use super::control::{Binding, last_expression};
 use super::elaborator::{Callable, Elaborator, Exit, Frame, Outcome, repeat};
+use super::initialisers::is_initialiser;
 use super::places::{Access, Home, Operand};
 use super::scope::{Definition, LIBRARY};
 use super::spelling::{listed, suggest};
@@ -66,10 +67,7 @@ impl<'m> Elaborator<'m> {
             let local = self.variable(&name.text).map(|place| self.read(&place)).transpose()?;
             if !local.as_ref().is_some_and(|local| matches!(local, Value::Callable(_)) || local.instance().is_some()) {
                 let found = self.module.lookup(self.frame.file, &name.text);
-                if self.initialising
-                    && found.is_none_or(|found| found.file == LIBRARY)
-                    && super::initialisers::is_initialiser(&name.text)
-                {
+                if self.initialising && found.is_none_or(|found| found.file == LIBRARY) && is_initialiser(&name.text) {
                     let given = self.arguments(None, arguments)?;
                     return self.initialiser(&name.text, given).map(Operand::from);
                 } else if let Some(found) = found {
@@ -82,7 +80,7 @@ impl<'m> Elaborator<'m> {
                     if let Some(result) = self.intrinsic(&name.text, &given)? {
                         return Ok(result);
                     }
-                    self.trace.misnamed = true;
+                    self.trace.misnamed = !is_initialiser(&name.text);
                     refuse!(self, "there is no function `{}`{}", name.text, suggest(&name.text, self.function_names()));
                 }
             }

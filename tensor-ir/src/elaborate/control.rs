@@ -68,8 +68,20 @@ impl<'m> Elaborator<'m> {
                 operand.home = operand.home.borrowed();
             }
         }
-        let copies = matches!(expr.kind, ExprKind::Unary(Unary::Deref, _));
-        self.bind(pattern, operand, if copies { Binding::Copy } else { Binding::Layers })
+        let binding = match (&pattern.kind, &expr.kind) {
+            (_, ExprKind::Unary(Unary::Deref, _)) => Binding::Copy,
+            (PatternKind::Parts(_) | PatternKind::Struct(..), _) if self.is_borrowed(expr) => Binding::Linked,
+            _ => Binding::Layers,
+        };
+        self.bind(pattern, operand, binding)
+    }
+
+    /// Whether this is a `&mut` variable or part of one. As in Rust, its parts are then `&mut` too.
+    fn is_borrowed(&self, mut expr: &Expr) -> bool {
+        while let ExprKind::Field(owner, _) | ExprKind::Index(owner, _) = &expr.kind {
+            expr = owner;
+        }
+        matches!(&expr.kind, ExprKind::Name(name, _) if self.frame.borrowed.contains(&&*name.text))
     }
 
     pub(super) fn bind(&mut self, pattern: &'m Pattern, operand: Operand, binding: Binding) -> Outcome<()> {
@@ -81,7 +93,7 @@ impl<'m> Elaborator<'m> {
     }
 
     pub(super) fn try_bind(&mut self, pattern: &'m Pattern, operand: Operand) -> Outcome<bool> {
-        self.destructure(pattern, operand, Binding::Layers)
+        self.destructure(pattern, operand, Binding::Linked)
     }
 
     fn destructure(&mut self, pattern: &'m Pattern, operand: Operand, binding: Binding) -> Outcome<bool> {

@@ -162,6 +162,7 @@ impl<'m> Elaborator<'m> {
         };
         let place = self.cell(&name.text, value.clone(), access, Home::Temporary);
         if mutable {
+            self.frame.borrowed.push(&name.text);
             header.mutable.push((place.clone(), first, leaves(&value)));
         }
         self.frame.variables.push((&name.text, place));

@@ -111,9 +111,8 @@ impl<'m> Elaborator<'m> {
         let entries: Vec<_> = publics.iter().map(|public| self.entry(public)).collect();
         for (public, entry) in publics.iter().zip(entries) {
             // Leaving a struct's sizes open was a guess, and a wrong one if the method serves where they are known.
-            let is_open = |owner: &Ty| matches!(owner, Ty::Struct(id) if self.instances[*id].is_open());
-            let guessed =
-                public.owner.as_ref().is_some_and(is_open) && self.inlined.contains(&public.definition.identity());
+
+            let guessed = self.has_open_owner(public) && self.inlined.contains(&public.definition.identity());
             match entry {
                 Err(_) | Ok(Entry { function: Err(_), .. }) if guessed => {}
                 Ok(entry) => {
@@ -128,6 +127,10 @@ impl<'m> Elaborator<'m> {
         interface.diagnostics.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         interface.diagnostics.dedup_by(|a, b| (a.span, &a.message) == (b.span, &b.message));
         interface
+    }
+
+    fn has_open_owner(&self, method: &Public<'m>) -> bool {
+        matches!(method.owner, Some(Ty::Struct(id)) if self.instances[id].is_open())
     }
 
     /// The mistakes of the private functions that nothing reached, as far as they hold for any caller. A size or a
@@ -150,7 +153,8 @@ impl<'m> Elaborator<'m> {
                     .iter()
                     .all(|leaf| !leaf.shape.is_empty() && leaf.shape.iter().all(|dim| dim.as_const().is_some()));
                 let sized = signature.parameters.iter().any(|each| matches!(each.ty, Type::Size));
-                mistakes.extend((self.trace.misnamed || fixed && !sized).then_some(mistake));
+                let certain = fixed && !sized && !leaves.is_empty() && !self.has_open_owner(&public);
+                mistakes.extend((self.trace.misnamed || certain).then_some(mistake));
             }
         }
         mistakes

@@ -221,7 +221,17 @@ impl Elaborator<'_> {
         let wanted = self.extents(wanted)?;
         let total = Dim::product(&wanted);
         let emptied = always_differ(&count, &total) && !count.is(0) && !total.is(0);
-        if emptied || !self.require_equal(&count, &total, &|| format!("{shape:?} to become {wanted:?}")) {
+        // Dimensions that both shapes have are left out of the condition, which is then about those that change.
+        let (mut before, mut after) = (shape.to_vec(), wanted.clone());
+        before.retain(|dim| {
+            dim.is(0) || after.iter().position(|other| other == dim).map(|at| after.remove(at)).is_none()
+        });
+        if emptied
+            || count != total
+                && !self.require_equal(&Dim::product(&before), &Dim::product(&after), &|| {
+                    format!("{shape:?} to become {wanted:?}")
+                })
+        {
             refuse!(self, "{shape:?} has {count} elements, but {wanted:?} has {total}");
         }
         Ok(self.graph.reshape(x.id, wanted))

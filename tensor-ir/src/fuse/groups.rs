@@ -123,7 +123,8 @@ impl Fuser<'_, '_> {
         let streamed = stage.reads.iter().filter(|(_, pattern)| *pattern == Pattern::Same);
         let co_readers =
             streamed.filter_map(|&(slot, _)| slots[slot].readers.iter().rfind(|other| shares(other, slot)));
-        let co_writers = stage.writes.iter().filter_map(|&slot| slots[slot].writers.iter().rfind(|&&other| other < id));
+        let is_alike = |&&other: &&StageId| other < id && self.region.stages[other].is_border() == stage.is_border();
+        let co_writers = stage.writes.iter().filter_map(|&slot| slots[slot].writers.iter().rfind(is_alike));
         let neighbours: Vec<StageId> = co_readers.chain(co_writers).copied().collect();
 
         let mut joined = false;

@@ -12,6 +12,8 @@ use crate::options::Pass;
 
 /// The most operators and operands that are folded into one reader.
 const INLINE_SIZE: u32 = 16;
+/// One read of every element, in a unit that the usual numbers of chunks divide.
+const ONCE: u32 = 5040;
 
 pub struct Held {
     /// The nodes that the region computes, in order.
@@ -79,23 +81,23 @@ impl Held {
 
     /// Holds what would otherwise be computed more than once, and what no reader can compute for itself.
     fn hold_shared(&mut self, graph: &Graph, facts: &Facts, border: &Border) {
-        // Saturates; an element that one reader visits repeatedly counts as read twice.
-        let mut reads = vec![0u8; graph.len()];
+        // How often the average element is read; one that a reader visits repeatedly counts as read twice.
+        let mut reads = vec![0u32; graph.len()];
         let mut joined_by: FxHashMap<Id, (Id, Option<Dim>)> = FxHashMap::default();
         for (export, claimed) in border.exports.iter().zip(&self.exported) {
             let reads = &mut reads[export.value.index()];
-            *reads = reads.saturating_add(u8::from(claimed.is_none()));
+            *reads = reads.saturating_add(ONCE * u32::from(claimed.is_none()));
         }
         for &id in self.members.iter().rev() {
             let (node, index) = (&graph[id], id.index());
-            let parent = joined_by.get(&id).filter(|_| reads[index] == 1 && !self.held[index]).cloned();
+            let parent = joined_by.get(&id).filter(|_| reads[index] == ONCE && !self.held[index]).cloned();
             let passes = is_transparent(graph, id) || matches!(node.op, Op::CheckIndices { .. });
             self.held[index] |= match (&node.op, &parent) {
                 _ if passes || facts.free[index] => false,
                 (Op::Print(_), _) => false,
                 (op, _) if op.has_fields() => false,
                 (Op::Map(_) | Op::Gather { .. }, _) => {
-                    reads[index] > 1 || !facts.options.enabled(Pass::Fuse) || leaves_integers(graph, facts, id)
+                    reads[index] > ONCE || !facts.options.enabled(Pass::Fuse) || leaves_integers(graph, facts, id)
                 }
                 (Op::Concat { .. }, Some((parent, _))) => !graph[*parent].inputs.contains(&id),
                 (Op::Field(_), Some((parent, Some(offset)))) if is_attention_gradient(graph, id) => {
@@ -116,10 +118,11 @@ impl Held {
                 }
                 _ => {}
             }
-            let each = if passes && !self.held[index] { reads[index] } else { 1 };
+            let each = if passes && !self.held[index] { reads[index] } else { ONCE };
+            let each = share_of_input(graph, id, each);
             for (position, input) in facts.operands(graph, id).enumerate() {
                 let repeats = position == 0 && matches!(node.op, Op::Expand | Op::Windows { .. } | Op::Gather { .. });
-                reads[input.index()] = reads[input.index()].saturating_add(if repeats { 2 } else { each });
+                reads[input.index()] = reads[input.index()].saturating_add(if repeats { 2 * ONCE } else { each });
             }
         }
     }
@@ -152,6 +155,15 @@ fn members(graph: &Graph, facts: &Facts, border: &Border, given: &[bool]) -> Vec
     }
     members.reverse();
     members
+}
+
+/// `reads` of `id` as reads of its input, of which a slice covers only a part.
+fn share_of_input(graph: &Graph, id: Id, reads: u32) -> u32 {
+    let Op::Slice { axis, .. } = graph[id].op else { return reads };
+    match (graph[id].shape[axis].as_const(), graph[graph[id].inputs[0]].shape[axis].as_const()) {
+        (Some(part), Some(whole @ 1..)) => (u128::from(reads) * part as u128).div_ceil(whole as u128) as u32,
+        _ => reads,
+    }
 }
 
 fn is_attention_gradient(graph: &Graph, field: Id) -> bool {

@@ -32,6 +32,7 @@ pub fn joint_space(region: &Region, first: &Group, second: &Group, options: &Opt
         links(region, first, second).any(|(writer, reader, _)| writer.role() == Role::Total && !reader.in_finish);
     let space = match (&first.space, &second.space) {
         (Space::Alone(reason), _) | (_, Space::Alone(reason)) => return Err(reason),
+        _ if all().all(Stage::is_border) => Space::Rows(border_rows(region, all())),
         (Space::Tile(_), Space::Tile(_)) => return Err("a kernel holds one matrix product"),
         (Space::Tile(_), Space::Rows(_)) => return Err("a product finishes tiles, and a reduction needs whole rows"),
         (Space::Rows(_), Space::Tile(_)) => return Err("a product reads each element many times, from many tasks"),
@@ -57,6 +58,12 @@ pub fn joint_space(region: &Region, first: &Group, second: &Group, options: &Opt
         return Err("the kernel would be too large");
     }
     Ok(space)
+}
+
+/// Borders differ in size, and share nothing but the leading axis of the value that they frame.
+fn border_rows<'r>(region: &Region, borders: impl Iterator<Item = &'r Stage>) -> Dim {
+    let rows = |stage: &Stage| stage.count.common_factor(&region.graph[stage.node].shape[0]);
+    borders.map(rows).reduce(|a, b| a.common_factor(&b)).unwrap_or(Dim::ONE)
 }
 
 /// Each read by `second` of something that `first` writes.

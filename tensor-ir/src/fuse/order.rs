@@ -5,13 +5,19 @@ use tensor_abi::Probe;
 
 use super::facts::Facts;
 use super::region::{Border, Region};
-use super::stage::{Kind, Part, Role, StageId};
+use super::stage::{Kind, Part, Role, Stage, StageId};
 
 pub fn sort(region: &mut Region, facts: &Facts, border: &Border) {
     link(region);
     if !facts.options.check_finite {
         assign_parts(region, facts, border);
-        region.stages.sort_by_key(|stage| stage.part);
+        // An old value that is owed somewhere is saved first, so that the new one can be written in place.
+        let saves = |stage: &Stage| {
+            stage.needs.is_empty()
+                && matches!(stage.kind, Kind::Fill(value) if region.slot_of[value.index()].is_some())
+                && region.slots[stage.writes[0]].export.is_some_and(|export| !border.exports[export].is_state)
+        };
+        region.stages.sort_by_key(|stage| (stage.part, !saves(stage)));
         link(region);
     }
     keep_overwrites_late(region, border);

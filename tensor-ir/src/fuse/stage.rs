@@ -166,6 +166,11 @@ impl Stage {
         matches!(self.kind, Kind::Compute | Kind::Copy(_) | Kind::Fill(_) | Kind::Zero)
     }
 
+    /// Whether it is a piece that reads nothing, such as padding.
+    pub fn is_border(&self) -> bool {
+        matches!(self.kind, Kind::Piece { .. }) && self.reads.is_empty()
+    }
+
     /// Whether so much work lies in it that nothing stays in a register or the nearest cache across it.
     pub fn is_heavy(&self) -> bool {
         matches!(self.kind, Kind::Product(_) | Kind::Attention(_) | Kind::Loop { .. })

@@ -33,6 +33,7 @@ pub enum Memory {
     /// `Kernel::buffers[n]`.
     Buffer(usize),
     /// Memory private to the task, from `offset` bytes past `Task::scratch`. The offset uses symbols only.
+    /// Each such block is padded to a multiple of [`tensor_abi::LANES`] elements.
     Scratch { offset: Dim, dtype: DType },
 }
 
@@ -61,6 +62,8 @@ pub struct Sweep {
     /// used only in a comparison with a uniform `i64` or as the counter of a `Uniform` with a uniform key.
     pub vector: bool,
     pub body: Vec<Stmt>,
+    /// A hint: each iteration may fetch these elements of these buffers into the cache. They need not exist.
+    pub ahead: Vec<(usize, Dim)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

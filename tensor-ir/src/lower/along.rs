@@ -2,7 +2,7 @@
 //! A task owns a block of the columns after that axis, so no two tasks write the same element.
 
 use super::frame::Frame;
-use super::sweeps::Window;
+use super::sweeps::{Window, runs_of};
 use crate::dim::Dim;
 use crate::fuse::{Span, Stage};
 use crate::graph::ReduceOp;
@@ -28,8 +28,7 @@ impl Share {
 
 impl Frame<'_, '_> {
     fn share(&mut self, stage: &Stage, span: &Span) -> Share {
-        let run = Some(span.inner.common_factor(&stage.run)).filter(|run| !run.is(1)).unwrap_or(span.inner.clone());
-        let runs = if run == span.inner { Dim::ONE } else { span.inner.div_floor(&run) };
+        let (runs, run) = runs_of(&span.inner, &stage.run);
         let blocks = Window::blocks(&run, &COLUMNS.into());
         let [outer, number, block] = self.task_digits([&span.outer, &runs, &blocks]);
         let columns = Window::block(&run, &COLUMNS.into(), &block);

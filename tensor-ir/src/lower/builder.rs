@@ -1,7 +1,7 @@
 //! Builds a kernel's statements. Each value goes in the outermost loop that has its operands, and is computed once.
 
 use rustc_hash::FxHashMap;
-use tensor_abi::{ALIGNMENT, DType};
+use tensor_abi::{ALIGNMENT, DType, LANES};
 
 use crate::dim::{Atom, Dim, Extents, Var};
 use crate::graph::{MapOp, ReduceOp, Scalar};
@@ -58,7 +58,7 @@ impl Builder {
     }
 
     pub fn scratch(&mut self, dtype: DType, count: &Dim) -> Memory {
-        let (offset, line) = (self.scratch.clone(), ALIGNMENT as i64);
+        let (offset, line) = (self.scratch.clone(), ALIGNMENT.max(LANES * dtype.size()) as i64);
         self.scratch = &offset + (count * dtype.size() as i64).div_ceil(&line.into()) * line;
         Memory::Scratch { offset, dtype }
     }
@@ -300,7 +300,7 @@ impl Builder {
         });
         let results = results.collect();
         let length = self.resolve(length);
-        self.scopes[scope].body.push(Stmt::Sweep(Sweep { var, length, vector: false, body }));
+        self.scopes[scope].body.push(Stmt::Sweep(Sweep { var, length, vector: false, body, ahead: Vec::new() }));
         results
     }
 }

@@ -14,6 +14,7 @@ pub fn finalize(mut kernel: Kernel, options: &Options) -> Kernel {
         prune(block, &mut Used::default());
         if options.enabled(Pass::Vectorize) {
             vectorize(block, &kernel);
+            super::prefetch::plan(block, &kernel.buffers);
         }
         walk(block, &mut |stmt| {
             stmt.visit_atoms(&mut |atom| match atom {

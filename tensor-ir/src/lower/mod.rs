@@ -5,6 +5,7 @@ mod builder;
 mod cost;
 mod finalize;
 mod frame;
+mod prefetch;
 mod rows;
 mod sweeps;
 

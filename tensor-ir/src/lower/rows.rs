@@ -7,7 +7,7 @@ use tensor_abi::DType;
 use super::builder::in_register;
 use super::cost::vector_cost;
 use super::frame::Frame;
-use super::sweeps::{CHAIN_TERMS, Terms, Window};
+use super::sweeps::{CHAIN_TERMS, Terms, Window, runs_of};
 use crate::dim::Dim;
 use crate::fuse::{Group, Kind, Role, SlotId, Space, Stage};
 use crate::graph::ReduceOp;
@@ -71,10 +71,9 @@ impl<'r> Frame<'r, '_> {
         let (rows, passes) = match &group.space {
             Space::Rows(rows) => (rows.clone(), passes(&body, rows)),
             _ => {
-                let mut pass = Pass { width: body[0].count.clone(), stages: body.clone() };
-                pass.width = Some(pass.run()).filter(|run| !run.is(1)).unwrap_or(pass.width);
-                let is_whole = pass.width == body[0].count;
-                (if is_whole { Dim::ONE } else { body[0].count.div_floor(&pass.width) }, vec![pass])
+                let whole = Pass { width: body[0].count.clone(), stages: body.clone() };
+                let (rows, width) = runs_of(&whole.width, &whole.run());
+                (rows, vec![Pass { width, ..whole }])
             }
         };
         let one_row = group.space == Space::Rows(Dim::ONE);
@@ -88,43 +87,50 @@ impl<'r> Frame<'r, '_> {
         let [block, piece] = self.task_digits([&blocks, &chunks]);
         let columns = chunk.map(|chunk| Window::block(&passes[0].width, &chunk, &piece));
 
+        // What each task adds up: all of a total, or its own columns of a column sum.
+        let share = |stage: &Stage| match &columns {
+            Some(columns) if stage.role() == Role::Column => columns.clone(),
+            _ => Window::whole(&region.slots[stage.writes[0]].count),
+        };
         let mut sums = Sums::default();
         for (stage, op) in shared.iter().filter_map(|&stage| Some((stage, reduction(stage)?))) {
-            let (id, slot) = (stage.writes[0], &region.slots[stage.writes[0]]);
-            let (memory, offset, window) = match stage.role() {
-                Role::Total => (self.code.scratch(slot.dtype, &Dim::ONE), Dim::ZERO, None),
-                _ if blocks.is(1) => (self.buffer(id), Dim::ZERO, columns.clone()),
-                _ => (self.partials(id, &blocks * &slot.count), &block * &slot.count, columns.clone()),
-            };
-            self.reset(op, &memory, &offset, &window.unwrap_or(Window::whole(&slot.count)));
-            sums.insert(id, (memory, offset));
+            let (slot, window) = (stage.writes[0], share(stage));
+            let memory = self.code.scratch(region.slots[slot].dtype, &window.capacity);
+            self.reset(op, &memory, &-&window.start, &window);
+            sums.insert(slot, (memory, -&window.start));
         }
         self.repeat(&Window::block(&rows, &height, &block), |frame, number| {
             let row = Row { number, columns: columns.as_ref(), sums: &sums, tile: Dim::ZERO };
             passes.iter().for_each(|pass| frame.pass(pass, &row));
         });
-        for slot in shared.iter().filter(|stage| stage.role() == Role::Total).map(|stage| stage.writes[0]) {
-            let share = self.code.reload(&sums[&slot].0, &Dim::ZERO);
-            let memory = if tasks.is(1) { self.buffer(slot) } else { self.partials(slot, tasks.clone()) };
-            self.code.store(&memory, &(&block * &chunks + &piece), share);
-            sums.insert(slot, (memory, Dim::ZERO));
+        let mut partials = Vec::new();
+        for &stage in &shared {
+            let (slot, count) = (stage.writes[0], &region.slots[stage.writes[0]].count);
+            let (shares, own) = if stage.role() == Role::Total {
+                (&tasks, &block * &chunks + &piece)
+            } else {
+                (&blocks, block.clone())
+            };
+            let memory = if shares.is(1) { self.buffer(slot) } else { self.partials(slot, shares * count) };
+            self.sweep(&share(stage), |frame, column| {
+                let (sum, offset) = &sums[&slot];
+                let value = frame.code.reload(sum, &(offset + &column));
+                frame.code.store(&memory, &(own * count + column), value);
+                Vec::new()
+            });
+            partials.extend((!shares.is(1)).then_some((stage, memory, shares)));
         }
         self.code.kernel.body = self.code.take_block();
 
         self.spills.clear();
         self.registers.clear();
-        for &stage in &shared {
-            let shares = if stage.role() == Role::Total { &tasks } else { &blocks };
-            if !shares.is(1) {
-                self.combine(stage, &sums[&stage.writes[0]].0, shares);
-            }
-        }
+        partials.iter().for_each(|(stage, memory, shares)| self.combine(stage, memory, shares));
         for stage in finish {
             let row = Row { number: Dim::ZERO, columns: None, sums: &sums, tile: Dim::ZERO };
             self.pass(&Pass { width: stage.count.clone(), stages: vec![stage] }, &row);
         }
         self.code.kernel.finish = self.code.take_block();
-        tasks
+        tasks.clone()
     }
 
     /// The rows of a task, and its columns if rows may be divided.
@@ -163,7 +169,9 @@ impl<'r> Frame<'r, '_> {
         let (Some(op), slot) = (reduction(stage), &self.region.slots[stage.writes[0]]) else { return };
         let target = self.buffer(stage.writes[0]);
         if stage.role() == Role::Total {
-            let total = self.across(shares, shares, true, |frame, task| vec![(op, frame.code.reload(partials, &task))]);
+            let total = self.across(shares, shares, &[(op, slot.dtype)], |frame, task| {
+                vec![(op, frame.code.reload(partials, &task))]
+            });
             return self.code.store(&target, &Dim::ZERO, total[0]);
         }
         let columns = Window::whole(&slot.count);
@@ -189,10 +197,12 @@ impl<'r> Frame<'r, '_> {
     fn pass(&mut self, pass: &Pass, row: &Row) {
         let is_reduced = |stage: &&Stage| matches!(stage.role(), Role::Row | Role::Total);
         let reduced: Vec<&Stage> = pass.stages.iter().copied().filter(is_reduced).collect();
+        let typed = |stage: &&Stage| Some((reduction(stage)?, self.region.slots[stage.writes[0]].dtype));
+        let reductions: Vec<(ReduceOp, DType)> = reduced.iter().filter_map(typed).collect();
         let body = |frame: &mut Self, column: Dim| frame.elements(pass, row, column);
         let results = match row.columns {
             Some(columns) => self.sweep(columns, body),
-            None => self.across(&pass.width, &pass.run(), !reduced.is_empty(), body),
+            None => self.across(&pass.width, &pass.run(), &reductions, body),
         };
         for stage in pass.stages.iter().filter(|stage| !pass.width.is(1) || stage.in_finish) {
             self.registers.remove(&stage.writes[0]);

@@ -45,6 +45,15 @@ impl Window {
     }
 }
 
+/// How many pieces `width` falls into if each must lie within a multiple of `run`, and their length. Pieces of one
+/// element are no use, so then there is just one.
+pub fn runs_of(width: &Dim, run: &Dim) -> (Dim, Dim) {
+    match width.common_factor(run) {
+        run if run.is(1) || run == *width => (Dim::ONE, width.clone()),
+        run => (width.div_floor(&run), run),
+    }
+}
+
 /// What the body of a sweep gives: the values to reduce over it.
 pub type Terms = Vec<(ReduceOp, Value)>;
 
@@ -72,40 +81,42 @@ impl Frame<'_, '_> {
         self.code.end_sweep(&window.length, &terms)
     }
 
-    /// Like [`Frame::sweep`] over all of `0..width`, in pieces that lie within multiples of `run`.
+    /// Like [`Frame::sweep`] over all of `0..width`, in pieces that lie within multiples of `run`. `body` gives one term
+    /// for each of `reductions`.
     pub fn across(
         &mut self,
         width: &Dim,
         run: &Dim,
-        reduces: bool,
+        reductions: &[(ReduceOp, DType)],
         body: impl FnOnce(&mut Self, Dim) -> Terms,
     ) -> Vec<Value> {
-        let run = Some(width.common_factor(run)).filter(|run| !run.is(1)).unwrap_or(width.clone());
-        let runs = if run == *width { Dim::ONE } else { width.div_floor(&run) };
-        let size = if reduces { SWEEP_TERMS.into() } else { run.clone() };
+        let (runs, run) = runs_of(width, run);
+        let size = if reductions.is_empty() { run.clone() } else { SWEEP_TERMS.into() };
         let blocks = Window::blocks(&run, &size);
-        let pieces = &runs * &blocks;
-        if pieces.is(1) {
+        if runs.is(1) && blocks.is(1) {
             return self.sweep(&Window::whole(width), body);
         }
-        let mut partials: Vec<(ReduceOp, Memory)> = Vec::new();
+        // A run's blocks are few and long, and are added one after another. Runs may be many and short.
+        let totals: Vec<Memory> = reductions.iter().map(|&(_, dtype)| self.code.scratch(dtype, &runs)).collect();
+        let each = || reductions.iter().map(|&(op, _)| op).zip(&totals);
         self.repeat(&Window::whole(&runs), |frame, number| {
+            if !blocks.is(1) {
+                each().for_each(|(op, total)| frame.reset(op, total, &number, &Window::whole(&Dim::ONE)));
+            }
             frame.repeat(&Window::whole(&blocks), |frame, block| {
-                let mut ops = Vec::new();
-                let results = frame.sweep(&Window::block(&run, &size, &block), |frame, column| {
-                    let terms = body(frame, &number * &run + column);
-                    ops.extend(terms.iter().map(|&(op, _)| op));
-                    terms
-                });
-                for (op, result) in ops.into_iter().zip(results) {
-                    let memory = frame.code.scratch(frame.code.kernel.dtype(result), &pieces);
-                    frame.code.store(&memory, &(&number * &blocks + &block), result);
-                    partials.push((op, memory));
+                let window = Window::block(&run, &size, &block);
+                let results = frame.sweep(&window, |frame, column| body(frame, &number * &run + column));
+                for ((op, total), result) in each().zip(results) {
+                    if blocks.is(1) {
+                        frame.code.store(total, &number, result);
+                    } else {
+                        frame.code.accumulate(op, total, &number, result);
+                    }
                 }
             });
         });
-        self.sweep(&Window::whole(&pieces), |frame, piece| {
-            partials.iter().map(|(op, memory)| (*op, frame.code.reload(memory, &piece))).collect()
+        self.sweep(&Window::whole(&runs), |frame, number| {
+            each().map(|(op, total)| (op, frame.code.reload(total, &number))).collect()
         })
     }
 

@@ -33,6 +33,7 @@ pub fn recompute(function: &Function) -> Function {
             }
         }
     }
+    keep_anchors(old, &mut kept, &needed);
     // What it costs to have each value again.
     let mut cost = vec![i64::MAX; old.len()];
     let mut again = vec![false; old.len()];
@@ -43,7 +44,9 @@ pub fn recompute(function: &Function) -> Function {
             Op::Map(op) => operands.saturating_add(op.cost()),
             _ => i64::MAX,
         };
-        again[index] = computed <= BUDGET && !needed[index];
+        // One step beyond what is computed again anyway is cheaper than a read, even of a value that stays.
+        let follows = || node.inputs.iter().any(|input| again[input.index()] && kept[input.index()]);
+        again[index] = if needed[index] { computed <= BUDGET + 2 * READ && follows() } else { computed <= BUDGET };
         cost[index] = match node.op {
             _ if again[index] => computed,
             Op::Const(_) | Op::Expand => 0,
@@ -68,6 +71,32 @@ pub fn recompute(function: &Function) -> Function {
         copier.moved.push(new);
     }
     function.with_graph(copier.graph, |id| copier.moved[id.index()])
+}
+
+/// Keeps a value from which several kept ones follow, such as an activation's input, so that they need not be.
+fn keep_anchors(graph: &Graph, kept: &mut [bool], needed: &[bool]) {
+    // The latest value that all of an element-wise operator's full-size operands follow from.
+    let mut parent: Vec<Option<Id>> = Vec::with_capacity(graph.len());
+    let mut votes = vec![0u32; graph.len()];
+    for id in graph.ids() {
+        let ancestors = |id: Id| std::iter::successors(Some(id), |id| parent[id.index()]).take(BUDGET as usize);
+        let operands = graph[id].inputs.iter().copied().filter(|&x| !matches!(graph[x].op, Op::Const(_) | Op::Expand));
+        let common = |a: Option<Id>, b: Option<Id>| {
+            let b: Vec<Id> = ancestors(b?).collect();
+            ancestors(a?).find(|ancestor| b.contains(ancestor))
+        };
+        let own = if let Op::Map(_) = graph[id].op { operands.map(Some).reduce(common).flatten() } else { None };
+        if kept[id.index()] && !needed[id.index()] {
+            own.into_iter().flat_map(ancestors).chain([id]).for_each(|anchor| votes[anchor.index()] += 1);
+        }
+        parent.push(own);
+    }
+    let mut has_later = vec![false; graph.len()];
+    for id in graph.ids().rev() {
+        let index = id.index();
+        kept[index] |= votes[index] > 1 && !has_later[index] && !graph[id].op.is_view();
+        parent[index].iter().for_each(|up| has_later[up.index()] |= votes[up.index()] == votes[index]);
+    }
 }
 
 struct Copier<'a> {

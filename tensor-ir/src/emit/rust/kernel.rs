@@ -14,6 +14,8 @@ const TASK_FIELDS: [&str; FIRST_LOCAL as usize] = ["index", "rows", "column", "c
 struct Printer<'a> {
     kernel: &'a Kernel,
     buffers: Vec<String>,
+    /// The scratch that has been stored to in whole vectors, and so can be loaded in them.
+    padded: FxHashSet<Memory>,
     text: String,
     depth: usize,
 }
@@ -32,7 +34,8 @@ pub fn function(name: &str, kernel: &Kernel, block: &[Stmt], names: &[String]) -
         Some(name) if name.starts_with(|c: char| c.is_ascii_alphabetic()) => format!("{name}_{number}"),
         _ => format!("buffer_{number}"),
     });
-    let mut printer = Printer { kernel, buffers: buffers.collect(), text: "\n".into(), depth: 0 };
+    let mut printer =
+        Printer { kernel, buffers: buffers.collect(), padded: FxHashSet::default(), text: "\n".into(), depth: 0 };
     printer.line("#[inline(always)]");
     printer.open(format!("unsafe fn {name}<S: Simd>(arguments: *const usize, task: *const Task)"));
     printer
@@ -196,6 +199,13 @@ impl Printer<'_> {
         self.line(format!("let mut {var} = 0_isize;"));
         if !sweep.length.at_most(&(&lanes - 1)) {
             self.open(format!("while {var} + {LANES} <= {length}"));
+            for (buffer, index) in &sweep.ahead {
+                self.line(format!(
+                    "S::prefetch({}.wrapping_offset({}).cast());",
+                    self.buffers[*buffer],
+                    self.index(index)
+                ));
+            }
             self.vectors(&sweep.body, &Lanes { var, varying, partial: false });
             self.line(format!("{var} += {LANES};"));
             self.close();
@@ -263,10 +273,15 @@ impl Printer<'_> {
     }
 
     /// A store of `value`, or without one a load.
-    fn transfer(&self, memory: &Memory, index: &Dim, value: Option<Value>, lanes: &Lanes) -> String {
+    fn transfer(&mut self, memory: &Memory, index: &Dim, value: Option<Value>, lanes: &Lanes) -> String {
         let step = index.linear_in(lanes.var).map_or(Dim::ONE, |(_, step)| step);
         let dtype = self.kernel.element(memory);
-        let (form, count) = match (step.is(1), lanes.partial) {
+        // A load cannot take its value from a masked store on the way to the cache, and has to wait for it.
+        let is_row = matches!(memory, Memory::Scratch { .. }) && *index == Dim::from(lanes.var);
+        if is_row && value.is_some() {
+            self.padded.insert(memory.clone());
+        }
+        let (form, count) = match (step.is(1), lanes.partial && !(is_row && self.padded.contains(memory))) {
             (true, false) => ("", None),
             (true, true) => ("_partial", Some("n".to_string())),
             (false, partial) => ("_strided", Some(if partial { "n".into() } else { LANES.to_string() })),

@@ -4,10 +4,10 @@ use core::ops::Range;
 
 use tensor_abi::DType;
 
-use super::axis::{Offsets, Runs, multiples, pieces, share};
+use super::axis::{Offsets, Runs, pieces, share};
 use super::job::{Job, Operand};
 use super::pack::{Layout, Pack};
-use super::schedule::{GROUP_ROWS, MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Schedule, Supply};
+use super::schedule::{CONTIGUOUS, GROUP_ROWS, MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Schedule, Supply};
 use super::tile::{Block, Panels, TILE_ROWS, Upcoming, panel_width};
 use crate::scratch::{Shared, padded};
 use crate::simd::{Isa, LANES};
@@ -17,8 +17,6 @@ use crate::team::Team;
 const STRIP_FLOATS: usize = 4096;
 /// The columns that one task packs of an operand that is packed whole.
 const PACK_COLUMNS: usize = 256;
-
-static CONTIGUOUS: [isize; MAX_DEPTH] = multiples(1);
 
 struct Blocked<'a> {
     job: &'a Job<'a>,

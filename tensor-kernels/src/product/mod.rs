@@ -1,5 +1,14 @@
 //! The matrix product: any strides and float types, on any number of threads with the same bits.
 //!
+//! | Shape | Way |
+//! |---|---|
+//! | Most | `blocked`, by a `schedule`, from register `tile`s; `pack` rearranges one operand if need be |
+//! | A few rows against weights `[out, in]` | `dot` |
+//! | A few elements in each batch | `scalar` |
+//! | A long sum with few results | `split`, around `blocked` or `dot` |
+//! | The patches of a convolution of three by three | `winograd` |
+//! | Any, on a microcontroller | `plain` |
+//!
 //! The unsafe functions within all have the contract of [`product`], for the part of the operands that they are given.
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function here works on raw operands under that one contract")]
 #![allow(clippy::needless_range_loop, reason = "arrays of registers are indexed in step, and must unroll")]

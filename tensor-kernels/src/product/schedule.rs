@@ -6,6 +6,7 @@
 
 use tensor_abi::DType;
 
+use super::axis::multiples;
 use super::job::{Job, Operand};
 use super::tile::{TILE_ROWS, panel_width};
 use crate::scratch::{max, min, padded};
@@ -14,6 +15,7 @@ use crate::team::Team;
 
 /// The most steps summed in registers.
 pub(super) const MAX_DEPTH: usize = 512;
+pub(super) static CONTIGUOUS: [isize; MAX_DEPTH] = multiples(1);
 /// The largest extents of a task.
 pub(super) const MAX_ROWS: usize = 1024;
 pub(super) const MAX_COLUMNS: usize = 1024;

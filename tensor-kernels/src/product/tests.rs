@@ -200,24 +200,26 @@ fn broadcast_and_reversed_axes() {
 }
 
 /// Channels-last patches against weights `[out, channels, window, window]`, and the weights' gradient.
-fn check_convolution(images: usize, side: usize, channels: usize, window: usize, stride: isize, out: usize) {
+fn convolution(images: usize, side: usize, channels: usize, window: usize, stride: isize, out: usize) -> [Case; 3] {
     let (pixel, area) = (channels as isize, (window * window) as isize);
     let row = ((side as isize - 1) * stride + window as isize) * pixel;
     let pixels = axis(&[(images, row * row / pixel), (side, stride * row), (side, stride * pixel)]);
     let (patch, one) = (axis(&[(window, row), (window, pixel), (channels, 1)]), axis(&[]));
     let taps = axis(&[(window, window as isize), (window, 1), (channels, area)]);
-    Case::new(F32, [one, pixels, patch], [one, taps, axis(&[(out, area * pixel)])]).check();
     let (results, features) = (axis(&[(images * side * side, out as isize)]), axis(&[(out, 1)]));
-    Case::new(F32, [one, patch, pixels], [one, results, features]).check();
-    Case::new(F32, [one, features, results], [one, pixels, patch]).check();
+    [
+        Case::new(F32, [one, pixels, patch], [one, taps, axis(&[(out, area * pixel)])]),
+        Case::new(F32, [one, patch, pixels], [one, results, features]),
+        Case::new(F32, [one, features, results], [one, pixels, patch]),
+    ]
 }
 
 #[test]
 fn convolution_patches() {
-    check_convolution(3, 20, 1, 3, 1, 16);
-    check_convolution(2, 9, 3, 7, 2, 20);
-    check_convolution(1, 14, 64, 3, 1, 80);
-    check_convolution(2, 7, 20, 1, 2, 33);
+    convolution(3, 20, 1, 3, 1, 16).iter().for_each(Case::check);
+    convolution(2, 9, 3, 7, 2, 20).iter().for_each(Case::check);
+    convolution(1, 14, 64, 3, 1, 80).iter().for_each(Case::check);
+    convolution(2, 7, 20, 1, 2, 33).iter().for_each(Case::check);
     // Dilated, in two dimensions and in one.
     let (one, pixels) = (axis(&[]), axis(&[(5, 200), (4, 10)]));
     for (taps, patch) in [(6, axis(&[(2, 400), (3, 20), (10, 1)])), (3, axis(&[(3, 20), (10, 1)]))] {
@@ -231,7 +233,23 @@ fn winograd_convolutions_over_whole_and_partial_squares() {
     for (images, side, channels, out) in
         [(3, 16, 32, 64), (2, 13, 48, 150), (5, 6, 64, 40), (4, 5, 528, 64), (4, 21, 32, 48)]
     {
-        check_convolution(images, side, channels, 3, 1, out);
+        convolution(images, side, channels, 3, 1, out)[0].check();
+    }
+}
+
+#[test]
+fn only_weights_that_would_be_packed_are_prepared() {
+    let prepared = |case: Case| {
+        let [batches, m, k, n] = case.sizes.map(|size| size as isize);
+        let job = Product { batches, m, k, n, left: case.left.matrix, right: case.right.matrix, output: None };
+        prepared_bytes(&job, Isa::Avx2) / 4
+    };
+    assert_eq!(prepared(Case::dense(F32, [1, 128, 300, 200], [false, true])), 0);
+    assert_eq!(prepared(Case::dense(F32, [1, 128, 300, 200], [false, false])), 300 * 208);
+    // The points of each size of Winograd's square, and then the taps themselves.
+    for (side, stride, each) in [(16, 1, 36), (6, 1, 16), (16, 2, 9)] {
+        let [forward, ..] = convolution(1, side, 128, 3, stride, 128);
+        assert_eq!(prepared(forward), each * 128 * 128);
     }
 }
 

@@ -9,10 +9,10 @@ use core::ops::Range;
 
 use tensor_abi::DType;
 
-use super::axis::{Offsets, Runs, multiples, pieces, share};
+use super::axis::{Offsets, Runs, pieces, share};
 use super::job::Job;
 use super::pack::{Layout, Pack};
-use super::schedule::{MAX_DEPTH, product_cost, shared_floats};
+use super::schedule::{CONTIGUOUS, MAX_DEPTH, product_cost, shared_floats};
 use super::tile::{Block, Panels, Upcoming, panel_width};
 use crate::per_isa;
 use crate::scratch::{Shared, padded};
@@ -31,8 +31,6 @@ const TRANSFORM_COST: f32 = 0.25;
 const FETCH_COST: f32 = 0.55;
 /// Estimated cycles for each transformed weight.
 const PREPARE_COST: f32 = 2.0;
-
-static CONTIGUOUS: [isize; MAX_DEPTH] = multiples(1);
 
 pub(super) struct Winograd<'a> {
     job: &'a Job<'a>,

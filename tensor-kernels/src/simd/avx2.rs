@@ -172,9 +172,15 @@ impl Simd for Avx2 {
             both!(_mm256_maskload_ps, addresses, mask)
         }
         fn store_partial(to: *mut f32, a: F, n: usize) {
+            // A masked store takes a dozen cycles on AMD processors before Zen 4, so only one is made.
             let mask = Self::to_bits(Self::mask_first(n));
-            _mm256_maskstore_ps(to, mask[0], a[0]);
-            _mm256_maskstore_ps(to.wrapping_add(8), mask[1], a[1]);
+            if n < 8 {
+                return _mm256_maskstore_ps(to, mask[0], a[0]);
+            }
+            _mm256_storeu_ps(to, a[0]);
+            if n > 8 {
+                _mm256_maskstore_ps(to.add(8), mask[1], a[1]);
+            }
         }
     }
 }

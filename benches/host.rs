@@ -96,7 +96,7 @@ fn define_by_run() -> Result<String> {
         leaves.try_for_each(|((_, leaf), moments)| leaf.typed_mut().map(|weights| update(weights, moments, step)))
     })?;
     let fused = time(20, || train(&mut twin, &mut opt, &x, &y).map(|loss| losses[1] = loss))?;
-    Ok(format!("an MLP's step {by_run:.0?} by operators and {fused:.0?} fused; the last losses are {losses:?}"))
+    Ok(format!("an MLP's step {by_run:.2?} by operators and {fused:.2?} fused; the last losses are {losses:?}"))
 }
 
 fn long_chain() -> Result<String> {

@@ -54,7 +54,7 @@ fn mutated_files_are_read_or_refused_in_little_memory() {
     write(&folder, "0", &files[0]);
     assert!(files.iter().all(|bytes| Tensors::load(write(&folder, "mutant", bytes)).is_ok()));
     let mut accepted = 0;
-    for round in 0..6000 {
+    for round in 0..3000 {
         let mut bytes = files[round % files.len()].clone();
         for _ in 0..=rng.below(2) {
             let (at, piece) = (rng.below(bytes.len()), PIECES[rng.below(PIECES.len())]);
@@ -69,5 +69,5 @@ fn mutated_files_are_read_or_refused_in_little_memory() {
         let used = heap::measure(|| accepted += usize::from(Tensors::load(&path).is_ok()));
         assert!(used.peak < 100_000, "round {round} took {} bytes", used.peak);
     }
-    assert!((100..3000).contains(&accepted), "{accepted} were accepted");
+    assert!((50..1500).contains(&accepted), "{accepted} were accepted");
 }

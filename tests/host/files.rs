@@ -48,6 +48,8 @@ pub fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 }
 
 pub fn write(folder: &TempDir, name: &str, bytes: &[u8]) -> PathBuf {
+    // Writing over a file makes some file systems wait for the disk.
+    let _ = fs::remove_file(folder.path().join(name));
     fs::write(folder.path().join(name), bytes).unwrap();
     folder.path().join(name)
 }

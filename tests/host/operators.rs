@@ -1,8 +1,8 @@
 //! The library's operators as methods.
 
-use tensor_dsl::operators::{AttentionOptions, Conv2dOptions, SumOptions, VarOptions};
+use tensor_dsl::operators::{AttentionOptions, Conv2dOptions, SliceOptions, SumOptions, VarOptions};
 use tensor_dsl::prelude::*;
-use tensor_dsl::{ErrorKind, Float};
+use tensor_dsl::{ErrorKind, Float, Module, Tensors};
 
 use crate::{assert_refused, heap};
 
@@ -56,6 +56,44 @@ fn options_lists_and_result_types() {
     let (flat, values) = (Tensor::<f32>::zeros([1, 1, 2, 1]), Tensor::from([[[[2.0f32], [4.0]]]]));
     assert_eq!(flat.attention_with(&flat, &values, AttentionOptions::new().causal(true)).as_slice(), [2.0, 3.0]);
     assert_eq!((x.cast::<u8>() + 200).cast::<i64>().sum().item(), 1215);
+}
+
+/// A method's program has symbols where the text here has numbers.
+#[test]
+fn methods_and_their_gradients_agree_with_the_language() {
+    type Method = fn(&Tensor) -> Tensor;
+    let cases: [(&str, Method); 14] = [
+        ("x.roll(11, 2)", |x| x.roll_with(11, 2)),
+        ("x.pad(3, 9, 10, 0.5)", |x| x.pad_with(3, 9, 10, 0.5)),
+        ("x.split([9, 1], 1)[0]", |x| x.split_with([9, 1], 1).swap_remove(0)),
+        ("x.slice(3, 9, -1)", |x| x.slice_with(3, SliceOptions::new().start(9).end(-1))),
+        ("x.reshape([20, -1, 9]).transpose(0, 2)", |x| x.reshape([20, -1, 9]).transpose(0, 2)),
+        ("x.repeat_interleave(9, 0)", |x| x.repeat_interleave_with(9, 0)),
+        ("x.group_norm(10)", |x| x.group_norm(10)),
+        ("x.max_pool2d(9)", |x| x.max_pool2d(9)),
+        ("x.resize_bilinear([10, 20])", |x| x.resize_bilinear([10, 20])),
+        ("x.conv2d(x.narrow(2, 0, 3))", |x| x.conv2d(x.narrow(2, 0, 3))),
+        ("x.attention(x, x)", |x| x.attention(x, x)),
+        ("x.triu(9).cumsum(-1)", |x| x.triu_with(9).cumsum(-1)),
+        ("x.clamp(-0.5).pow(3).logsumexp([0, 2])", |x| x.clamp_with(-0.5).pow(3).logsumexp_with([0, 2])),
+        ("x * x.argmax(-1).one_hot(12) as f32", |x| x * x.argmax_with(-1).one_hot(12).cast::<f32>()),
+    ];
+    let x = Tensor::<f32>::normal([2, 10, 12, 12], &mut Rng::seed(0)).require_grad();
+    for (text, method) in cases {
+        let source =
+            format!("pub fn f(x: f32[2, 10, 12, 12]) -> _ {{ let y = {text}; (y, grad(y.sin().sum(), x)) }}");
+        let function = Module::parse(&source).and_then(|module| module.function("f")).unwrap();
+        let expected = function.call(&mut Tensors::from_iter([("x", x.detach())])).unwrap();
+        let y = method(&x);
+        x.clear_grad();
+        y.sin().sum().backward().unwrap();
+        for (actual, name) in [(y, "out.0"), (x.grad().unwrap(), "out.1")] {
+            let expected = expected.tensor::<f32>(name).unwrap();
+            let allowed = 1e-5 * expected.as_slice().iter().fold(0.0, |most, x| x.abs().max(most));
+            let close = actual.as_slice().iter().zip(expected.as_slice()).all(|(a, b)| (a - b).abs() <= allowed);
+            assert!(actual.shape() == expected.shape() && close, "{name} of {text}");
+        }
+    }
 }
 
 tensor! {

@@ -201,7 +201,8 @@ impl Executor {
     pub(crate) fn variant_for(&self, function: &Function) -> Result<Variant> {
         let variant = |backend| Variant::new(backend, &self.disabled, self.check_finite);
         if let Some(backend) = function.definition.backend {
-            return Ok(variant(backend));
+            // An operator is one step however many primitives define it, so it is fused even on the interpreter.
+            return Ok(Variant { backend, ..variant(Backend::Jit) });
         }
         #[cfg(feature = "device")]
         if let Some(device) = &self.device {

@@ -91,6 +91,10 @@ fn run(mut application: Application<'_, '_>) -> Result<()> {
     let outcome = application.pass_numbers().and_then(|()| match forms.run(&mut application, true) {
         // Literal sizes either succeed, or give a message in the caller's own numbers.
         Err(error) if error.kind() == ErrorKind::Shape => forms.run(&mut application, false),
+        Err(error) if error.kind() == ErrorKind::Compile => {
+            forms.routines.insert(forms.pattern.key[..].into(), None);
+            forms.run(&mut application, false)
+        }
         outcome => outcome,
     });
     // A thread that is ending keeps nothing.
@@ -102,7 +106,7 @@ fn run(mut application: Application<'_, '_>) -> Result<()> {
 impl Forms {
     fn run(&mut self, call: &mut Application<'_, '_>, symbolic: bool) -> Result<()> {
         self.pattern.fill(call.operator, call.dtype, call.values, symbolic);
-        let routine = match self.routines.get(&self.pattern.key[..]) {
+        let routine = match self.routines.get(&self.pattern.key[..]).filter(|routine| symbolic || routine.is_some()) {
             Some(routine) => routine,
             None => {
                 let function = match call.elaborate(&self.pattern) {
@@ -113,7 +117,7 @@ impl Forms {
                     self.routines.clear();
                 }
                 let routine = function.map(|function| Routine::new(function, Backend::Eager));
-                &*self.routines.entry(self.pattern.key[..].into()).or_insert(routine)
+                &*self.routines.entry(self.pattern.key[..].into()).insert_entry(routine).into_mut()
             }
         };
         let Some(routine) = routine else { return self.run(call, false) };
@@ -170,7 +174,10 @@ impl Application<'_, '_> {
                 ([], Some(entry)) => entry.and_then(|entry| entry.function).map_err(|mistake| mistake.message),
                 (mistakes, _) => Err(mistakes.iter().map(|mistake| &*mistake.message).collect()),
             };
-            let function = function.map_err(|message| Error::new(ErrorKind::Shape, message))?;
+            // `explain` names the operator.
+            let named = format!("in `{}`: ", self.operator.name);
+            let function =
+                function.map_err(|message| Error::new(ErrorKind::Shape, message.trim_start_matches(&named)))?;
             Ok(graph::Function { name: self.operator.name.into(), ..function })
         };
         let function = with_body(&body)?;

@@ -50,3 +50,17 @@ impl<E: Float> Tensor<E> {
         Tensor::wrap(self.any.detached())
     }
 }
+
+#[test]
+fn every_function_of_the_library_has_a_method_unless_it_needs_the_language() {
+    let generated = include_str!(concat!(env!("OUT_DIR"), "/operators.rs"));
+    let items = tensor_ir::elaborate::chapters().into_iter().flat_map(|chapter| chapter.items);
+    let functions = items.filter(|item| item.kind == tensor_ir::elaborate::DeclarationKind::Function);
+    let names = functions.map(|function| function.name);
+    let without: std::vec::Vec<_> = names.filter(|name| !generated.contains(&std::format!("fn try_{name}<"))).collect();
+    assert_eq!(
+        without.join(" "),
+        "full zeros ones arange eye size shape rank numel sparse leaves sgd clip_norm grad vjp jvp detach with_grad vmap \
+         scan print"
+    );
+}

@@ -8,6 +8,8 @@ mod create;
 pub(crate) mod display;
 #[cfg(feature = "std")]
 pub(crate) mod map;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 pub(crate) mod operand;
 #[cfg(feature = "std")]
 mod pool;

@@ -1,6 +1,7 @@
 //! Small programs against PyTorch's float64 answers, on each backend, and programs that must be refused.
 
 mod fusion;
+mod gpu;
 mod recorded;
 mod refused;
 
@@ -32,6 +33,11 @@ macro_rules! groups {
                 } else {
                     eprintln!("skipped: it needs `--features jit`");
                 }
+            }
+
+            #[test]
+            fn gpu() {
+                crate::gpu::check(stringify!($group), __FUNCTIONS);
             }
         }
     )*};

@@ -13,11 +13,13 @@ pub fn check(group: &str, functions: &[fn() -> &'static Function], backend: Back
     let (tensors, cases) = (Tensors::load(&path).unwrap(), settings(&path));
     assert_eq!(cases.len(), functions.len(), "each function has one case");
     let mut executor = Executor::new().backend(backend);
+    // Only the processor promises a bound in ULP.
+    let promised = |function: &&Function| !backend.is_gpu() || cases[function.name()]["ulps"] == 0;
     let failure = |function: &Function| {
         let outcome = run(function, &cases[function.name()], &tensors, &mut executor);
         outcome.err().map(|error| format!("{group}/{} on {backend}: {error}", function.name()))
     };
-    let failures: Vec<_> = functions.iter().map(|function| function()).filter_map(failure).collect();
+    let failures: Vec<_> = functions.iter().map(|function| function()).filter(promised).filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 

@@ -61,7 +61,7 @@ template <class... Arguments> int call(void* library, const std::string& name, A
 
 bool vendor_accepts(Program* program, const char* variable, std::string prefix, std::vector<const char*> options) {
     if (!getenv(variable)) return true;
-    void *library = dlopen(getenv(variable), RTLD_NOW | RTLD_DEEPBIND), *real;
+    void *library = dlopen(getenv(variable), RTLD_NOW), *real;
     if (!library) return program->log = dlerror(), false;
     call(library, prefix + "CreateProgram", &real, program->source.c_str(), "kernels.cu", 0, nullptr, nullptr);
     int status = call(library, prefix + "CompileProgram", real, int(options.size()), options.data());
@@ -132,6 +132,8 @@ BOTH(nvrtcGetCUBINSize, hiprtcGetCodeSize, Program* p, size_t* size) { return *s
 BOTH(nvrtcGetCUBIN, hiprtcGetCode, Program* p, char* code) { return strcpy(code, p->library.c_str()), SUCCESS; }
 BOTH(nvrtcDestroyProgram, hiprtcDestroyProgram, Program** program) { return delete *program, SUCCESS; }
 
+// The real NVRTC asks the driver for a cache.
+extern "C" int cuGetExportTable() { return INVALID; }
 BOTH(cuInit, hipInit, unsigned) { return SUCCESS; }
 BOTH(cuDeviceGetCount, hipGetDeviceCount, int* count) { return *count = 1, SUCCESS; }
 BOTH(cuDeviceGet, hipDeviceGet, int* device, int number) { return *device = number, SUCCESS; }

@@ -13,11 +13,10 @@ use tensor_ir::kernel::{self, Expr, Kernel, Memory, Stmt, Value};
 use super::form::{Function, Input, Instruction, Operation, Place, Step, Sweep, Temp};
 use super::placement;
 
-/// Lowers `statements`, the body or the finish of `kernel`, with blocks of at most `block` elements.
-pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt], block: usize) -> Function {
+/// Lowers `statements`, the body or the finish of `kernel`.
+pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt]) -> Function {
     let mut lowering = Lowering {
         kernel,
-        block,
         function: Function::default(),
         depths: Vec::new(),
         loops: vec![Vec::new()],
@@ -43,7 +42,6 @@ struct OpenSweep {
 
 struct Lowering<'a> {
     kernel: &'a Kernel,
-    block: usize,
     function: Function,
     /// For each temporary, the index into `loops` of the one that defines it.
     depths: Vec<usize>,
@@ -338,7 +336,7 @@ impl Lowering<'_> {
         self.sweep = Some(OpenSweep { var: sweep.var, start, body: Vec::new() });
         self.statements(&sweep.body);
         let mut body = self.sweep.take().map(|open| open.body).unwrap_or_default();
-        let block = placement::place(&mut self.function, &mut body, self.block);
+        let block = placement::place(&mut self.function, &mut body);
         self.close(Step::Sweep(Sweep { length, start, block, body }));
 
         for statement in &sweep.body {

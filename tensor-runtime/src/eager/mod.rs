@@ -13,16 +13,13 @@ use tensor_kernels::simd::Isa;
 
 use machine::Machine;
 
-/// The elements of a block: enough to hide the cost of a call.
-const BLOCK: usize = 1024;
-
 /// The body and the finish of each of a program's kernels.
 pub(crate) struct Code(Vec<[Machine; 2]>);
 
 impl Code {
     /// `isa` must be available wherever the code runs.
     pub fn new(kernels: &[Kernel], isa: Isa) -> Code {
-        let machine = |kernel, statements| Machine::new(&lower::lower(kernel, statements, BLOCK), isa);
+        let machine = |kernel, statements| Machine::new(&lower::lower(kernel, statements), isa);
         Code(kernels.iter().map(|kernel| [machine(kernel, &kernel.body), machine(kernel, &kernel.finish)]).collect())
     }
 }

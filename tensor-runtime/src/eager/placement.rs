@@ -8,6 +8,9 @@ use tensor_abi::ALIGNMENT;
 
 use super::form::{Function, Instruction, Operation, Place, Temp};
 
+/// The most elements of a block: enough to hide the cost of a call.
+const BLOCK: usize = 1024;
+
 /// What a sweep's slots should take at most, to stay in the first-level cache beside its operands.
 const SLOT_BYTES: usize = 16 << 10;
 
@@ -18,7 +21,7 @@ pub(crate) fn last_uses(body: &[Instruction]) -> HashMap<Temp, usize> {
 }
 
 /// Places the temporaries that `body` defines, drops the copies that this saves, and returns the length of a block.
-pub(super) fn place(function: &mut Function, body: &mut Vec<Instruction>, longest: usize) -> usize {
+pub(super) fn place(function: &mut Function, body: &mut Vec<Instruction>) -> usize {
     let last_uses = last_uses(body);
     let mut dropped = std::vec![false; body.len()];
     for stores in [false, true] {
@@ -43,7 +46,7 @@ pub(super) fn place(function: &mut Function, body: &mut Vec<Instruction>, longes
     body.retain(|_| dropped.next() == Some(false));
 
     let width = assign_slots(function, body);
-    let block = (SLOT_BYTES / width.max(1) / ALIGNMENT * ALIGNMENT).clamp(ALIGNMENT, longest);
+    let block = (SLOT_BYTES / width.max(1) / ALIGNMENT * ALIGNMENT).clamp(ALIGNMENT, BLOCK);
     function.slot_bytes = function.slot_bytes.max(width * block);
     block
 }

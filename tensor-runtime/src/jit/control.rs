@@ -22,9 +22,6 @@ use super::stages::{self, Stage};
 use crate::eager::form::{Function, Input, Instruction, Operation, Place, Step, Sweep, Temp};
 use crate::eager::{lower::lower, placement};
 
-/// The elements of a block.
-const BLOCK: usize = 1024;
-
 /// Fills `output`, and returns which of its values are the addresses of which routines.
 pub(super) fn translate(
     kernel: &Kernel,
@@ -33,7 +30,7 @@ pub(super) fn translate(
     target: &dyn TargetIsa,
     output: &mut ir::Function,
 ) -> Vec<(Value, String)> {
-    let function = &lower(kernel, statements, std::env::var("BLOCK").map_or(BLOCK, |x| x.parse().unwrap()));
+    let function = &lower(kernel, statements);
     let signature =
         |words| Signature { params: vec![AbiParam::new(I64); words], ..Signature::new(target.default_call_conv()) };
     output.signature = signature(2);

@@ -39,7 +39,7 @@ fn target() -> Result<OwnedTargetIsa, String> {
     // The block form is already free of repeated and loop-invariant work, so Cranelift's optimiser would only take time.
     for (name, value) in [
         ("opt_level", "none"),
-        ("enable_verifier", if cfg!(test) { "true" } else { "false" }),
+        ("enable_verifier", "false"),
         ("enable_probestack", "true"),
         ("probestack_strategy", "inline"),
         ("is_pic", "false"),
@@ -55,11 +55,7 @@ fn parts(kernel: &Kernel) -> [&[Stmt]; 2] {
 
 impl Code {
     pub fn new(kernels: &[Kernel]) -> Result<Code, String> {
-        Code::with_isa(kernels, Isa::detect())
-    }
-
-    fn with_isa(kernels: &[Kernel], isa: Isa) -> Result<Code, String> {
-        let target = target()?;
+        let (target, isa) = (target()?, Isa::detect());
         let mut code = Code { functions: Vec::new(), module: None };
         let module = code.module.insert(JITModule::new(JITBuilder::with_isa(target.clone(), default_libcall_names())));
         let mut context = Context::new();

@@ -67,9 +67,9 @@ impl<'a, E: Element, D: Dimension> TryFrom<ArrayViewMut<'a, E, D>> for ViewMut<'
 
 #[test]
 fn memory_is_shared_where_the_layout_allows() {
-    use ndarray::{array, s};
+    use ndarray::{arr2, s};
 
-    let array = array![[1, 2, 3], [4, 5, 6]];
+    let array = arr2(&[[1, 2, 3], [4, 5, 6]]);
     let address = array.as_ptr();
     assert_eq!(View::try_from(array.view()).unwrap().as_slice().as_ptr(), address);
     assert!(View::try_from(array.t()).is_err());

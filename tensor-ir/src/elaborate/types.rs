@@ -226,7 +226,9 @@ impl<'m> Elaborator<'m> {
                 refuse!(self, "only a private function may use `{text}`; write a full type, such as `f32[B, 784]`")
             }
             None if self.variable(text).is_none() && !is_symbolic(text) => {
-                let items = self.module.items(self.frame.file).map(|found| &*found.item.name.text);
+                let items = self.module.items(self.frame.file);
+                let items = items.filter(|found| !matches!(found.item.kind, ItemKind::Function(_)));
+                let items = items.map(|found| &*found.item.name.text);
                 let known = items.chain(DType::ALL.iter().map(|dtype| dtype.name())).chain(LOOSE_TYPES);
                 refuse!(self, "there is no type `{text}`{}", suggest(text, known))
             }

@@ -1,6 +1,8 @@
 //! Fuses stages into groups, one for each kernel. Each stage in turn joins the groups that it reads from, and then
 //! those that read what it reads, wherever that is legal and saves memory traffic.
 
+use rustc_hash::FxHashSet;
+
 use super::legality::{fits, joint_space};
 use super::region::{Region, SlotId};
 use super::stage::{Kind, Part, Pattern, Role, Stage, StageId};
@@ -155,16 +157,17 @@ impl Fuser<'_, '_> {
         let (stages, slots) = (&self.region.stages, &self.region.slots);
         let members = || self.groups[late].stages.iter().map(|&id| &stages[id]);
         let inside = |id: &StageId| [early, late].contains(&self.group_of(*id));
-        let waits = |stage: &Stage| {
+        let waits = |stage: &&Stage| {
             let slot = &slots[stage.writes[0]];
             !matches!(stage.kind, Kind::Reduce(..)) && slot.export.is_none() && !slot.readers.iter().all(inside)
         };
-        let frees = |&(slot, pattern): &(SlotId, Pattern)| {
+        let frees = |&&(slot, pattern): &&(SlotId, Pattern)| {
             let slot = &slots[slot];
-            let mut users = slot.writers.iter().chain(&slot.readers);
-            pattern == Pattern::Same && !slot.writers.is_empty() && users.all(inside)
+            let is_early = |writer: &StageId| self.group_of(*writer) == early;
+            pattern == Pattern::Same && slot.writers.iter().any(is_early) && slot.readers.iter().all(inside)
         };
-        !members().any(waits) || members().any(|stage| stage.reads.iter().any(frees))
+        let freed: FxHashSet<_> = members().flat_map(|stage| &stage.reads).filter(frees).collect();
+        members().filter(waits).count() <= freed.len()
     }
 
     /// Joins the groups of two stages, of which one reads the other if they are `linked`.

@@ -69,7 +69,7 @@ pub enum Role {
 }
 
 /// Which element of a slot a stage reads for its own element `i`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pattern {
     /// Element `i`, of as many.
     Same,

@@ -64,6 +64,7 @@ pub fn recompute(function: &Function) -> Function {
         let node = &old[id];
         let inputs = node.inputs.iter().map(|&input| match node.op {
             Op::Map(_) if is_far(input, id) => copier.copy(input, era[id.index()], node),
+            Op::Matmul if is_far(old.viewed(input), id) => copier.copy_under_views(input, era[id.index()], node),
             _ => copier.moved[input.index()],
         });
         let inputs = inputs.collect();
@@ -108,6 +109,17 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
+    /// The same for a product's operand, which takes a kernel's time to write again but no memory until then.
+    fn copy_under_views(&mut self, id: Id, era: u32, reader: &Node) -> Id {
+        if !self.old[id].op.is_view() {
+            return self.copy(id, era, reader);
+        } else if !self.again[self.old.viewed(id).index()] {
+            return self.moved[id.index()];
+        }
+        let inputs = vec![self.copy_under_views(self.old[id].inputs[0], era, reader)];
+        self.graph.push(Node { inputs, ..self.old[id].clone() })
+    }
+
     /// `id` as `reader`, which stands in `era`, should read it.
     fn copy(&mut self, id: Id, era: u32, reader: &Node) -> Id {
         if !self.again[id.index()] {

@@ -5,6 +5,7 @@ mod interface;
 mod limits;
 mod manual;
 mod mutation;
+mod schedule;
 
 use std::collections::BTreeSet;
 use std::fs;

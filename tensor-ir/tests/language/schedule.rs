@@ -1,0 +1,107 @@
+//! What programs compile to: how many launches, what is written in place, and how much workspace.
+
+use tensor_ir::dim::{Atom, Dim};
+use tensor_ir::options::{Options, Pass};
+use tensor_ir::program::Program;
+
+use super::{accepted, module};
+
+const GPT: &str = include_str!("../../../benches/workloads/gpt.tensor");
+
+fn compiled(text: &str, name: &str, options: &Options) -> Program {
+    let interface = accepted(&module(text));
+    let entry = interface.functions.iter().find(|entry| entry.signature.name == name).unwrap();
+    let program = tensor_ir::compile(entry.function.as_ref().unwrap(), options).unwrap();
+    assert_eq!(tensor_ir::verify(&program.optimized), Ok(()));
+    program
+}
+
+fn fused(text: &str) -> Program {
+    compiled(text, "f", &Options::default())
+}
+
+fn kinds(program: &Program) -> Vec<&str> {
+    program.launches.iter().map(|launch| launch.kind).collect()
+}
+
+/// With `T` as given and any other size 12.
+fn at(dim: &Dim, t: i64) -> i64 {
+    dim.evaluate(&|atom| if *atom == Atom::Symbol("T".into()) { t } else { 12 })
+}
+
+fn workspace(program: &Program, t: i64) -> i64 {
+    program.buffers.iter().map(|buffer| at(&buffer.offset, t) + at(&buffer.bytes, t)).max().unwrap_or(0)
+}
+
+#[test]
+fn a_weight_is_updated_in_the_epilogue_of_its_gradient() {
+    let program =
+        fused("pub fn f(w: &mut f32[64, 32], x: f32[B, 32], dy: f32[B, 64]) { *w -= 0.1 * vjp(x.linear(w), w, dy); }");
+    assert_eq!((kinds(&program), program.buffers.len()), (vec!["product"], 0));
+}
+
+#[test]
+fn a_cache_is_appended_to_without_a_copy() {
+    let text = "pub fn f(cache: &mut f16[99, 8], new: f16[1, 8], past: usize) { cache[past..past + 1] = new; }";
+    let program = fused(text);
+    assert_eq!((kinds(&program), program.buffers.len()), (vec!["map"], 0));
+    let copying = compiled(text, "f", &Options { disabled: vec![Pass::InPlace], ..Options::default() });
+    assert_eq!(workspace(&copying, 0), 1600);
+}
+
+#[test]
+fn state_that_is_read_out_of_step_waits_in_the_workspace() {
+    let program = fused("pub fn f(x: &mut f32[32]) { *x += x.flip(0); }");
+    assert_eq!((kinds(&program), workspace(&program, 0)), (vec!["map", "map"], 128));
+}
+
+#[test]
+fn state_waits_for_a_check_that_could_refuse_the_call() {
+    let program = fused(
+        "pub fn f(w: &mut f32[16, 16], table: f32[4, 2]) -> _ { *w += 1.0; table[w.matmul(w).argmax(-1)[..2] * 2] }",
+    );
+    assert_eq!(program.launches.last().unwrap().arguments.len(), 2);
+    assert!(program.launches.last().unwrap().boundaries[0].reason.contains("may yet be refused"));
+}
+
+#[test]
+fn work_on_the_weights_alone_is_the_preamble() {
+    let program = fused(
+        "pub struct Net { norm: BatchNorm<32> }
+         pub fn f(net: &Net, x: f32[B, 32]) -> _ { net.norm.eval(x) }",
+    );
+    assert_eq!((program.plan.preamble, program.launches.len()), (1, 2));
+}
+
+#[test]
+fn a_deeper_model_has_no_more_kernels() {
+    let kernels = |layers: &str| {
+        let text = GPT.replace("Gpt<65, 64, 128, 4, 4>", &format!("Gpt<65, 64, 128, 4, {layers}>"));
+        compiled(&text, "gpt_step", &Options::default()).kernels.len()
+    };
+    assert_eq!(kernels("3"), kernels("6"));
+}
+
+#[test]
+fn a_training_step_takes_at_most_three_fifths_of_the_unfused_memory() {
+    let unfused = compiled(GPT, "gpt_step", &Options::eager());
+    let alive = |launch: usize| -> i64 {
+        let buffers = unfused.buffers.iter().filter(|buffer| (buffer.first..=buffer.last).contains(&launch));
+        buffers.map(|buffer| at(&buffer.bytes, 64)).sum()
+    };
+    let peak = (0..unfused.launches.len()).map(alive).max().unwrap();
+    let fused = workspace(&compiled(GPT, "gpt_step", &Options::default()), 64);
+    assert!(5 * fused <= 3 * peak, "{fused} bytes fused, {peak} unfused");
+}
+
+#[test]
+fn attention_and_its_gradient_take_memory_linear_in_the_length() {
+    let program = fused(
+        "pub fn f(q: f32[B, 4, T, 16], k: f32[B, 4, T, 16], v: f32[B, 4, T, 16]) -> _ {
+             grad(attention(q, k, v, causal = true).square().sum(), (q, k, v))
+         }",
+    );
+    let [short, medium, long] = [1024, 2048, 3072].map(|t| workspace(&program, t));
+    assert!(short > 0);
+    assert_eq!(long - medium, medium - short);
+}

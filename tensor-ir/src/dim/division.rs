@@ -66,6 +66,11 @@ impl Dim {
         rest.is(0).then_some(quotient)
     }
 
+    /// The greatest constant that is known to divide this, or 0 if this is 0.
+    pub fn content(&self) -> i64 {
+        self.all_terms().map(|term| term.coefficient).fold(0, gcd)
+    }
+
     /// A large size that is known to divide both.
     pub fn common_factor(&self, other: &Dim) -> Dim {
         if other.div_exact(self).is_some() {
@@ -73,8 +78,7 @@ impl Dim {
         } else if self.div_exact(other).is_some() {
             other.clone()
         } else {
-            let coefficients = self.all_terms().chain(other.all_terms()).map(|term| term.coefficient);
-            Dim::constant(coefficients.fold(0, gcd).max(1))
+            Dim::constant(gcd(self.content(), other.content()))
         }
     }
 

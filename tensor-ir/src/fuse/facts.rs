@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tensor_abi::DType;
 
 use super::finite;
-use crate::graph::{Function, Graph, Id, MapOp, Op};
+use crate::graph::{Eras, Function, Graph, Id, MapOp, Op};
 use crate::options::{Options, Pass};
 
 /// The most instructions that index arithmetic may take and still be redone by each reader.
@@ -14,6 +14,7 @@ pub struct Facts<'a> {
     pub options: &'a Options,
     /// Cheap arithmetic on constants, sizes and indices, which each reader does for itself.
     pub free: Vec<bool>,
+    pub eras: Eras,
     /// Decided by a bound model's weights alone.
     pub fixed: Vec<bool>,
     /// Values to search for NaN and infinity.
@@ -44,6 +45,7 @@ impl<'a> Facts<'a> {
         let mut facts = Facts {
             options,
             free: free(graph, options),
+            eras: Eras::new(graph),
             fixed: fixed(function, options),
             probed: if options.check_finite { finite::probed(function) } else { vec![false; graph.len()] },
             bodies: FxHashMap::default(),

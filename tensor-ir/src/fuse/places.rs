@@ -1,5 +1,5 @@
 //! Gives memory to each value that leaves its kernel: the place that it is owed to if nothing still reads what lies
-//! there, the place of the value that it is a changed copy of, or else a new part of the workspace.
+//! there, the place of a value that it follows from and outlives, or else a new part of the workspace.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_abi::Probe;
@@ -45,7 +45,7 @@ pub fn assign(region: &mut Region, facts: &Facts, border: &Border, storages: &mu
     let mut slots: Vec<SlotId> = (0..placer.region.slots.len()).filter(|&slot| placer.needs_place(slot)).collect();
     slots.sort_by_key(|&slot| placer.first_writer(slot).map(|id| (placer.region.stages[id].group, id)));
     for slot in slots {
-        let place = placer.owed(slot).or_else(|| placer.inherited(slot));
+        let place = placer.owed(slot).or_else(|| placer.inherited(slot)).or_else(|| placer.vacated(slot));
         let place = place.unwrap_or_else(|| placer.fresh(slot, storages));
         placer.region.slots[slot].place = Some(place);
     }
@@ -110,6 +110,26 @@ impl Placer<'_, '_> {
             return None;
         }
         self.tenants.insert(place.storage, Some(slot));
+        Some(place)
+    }
+
+    /// The place of a value that this one's kernel is the last to read, element by element. Its lines are in the cache.
+    fn vacated(&mut self, id: SlotId) -> Option<Place> {
+        let (region, slot) = (&*self.region, &self.region.slots[id]);
+        let write = &region.stages[self.first_writer(id)?];
+        if slot.export.is_some() || write.part != Part::Main || write.in_finish || !write.is_dense() {
+            return None;
+        }
+        let reads = region.groups[write.group].stages.iter().flat_map(|&stage| &region.stages[stage].reads);
+        let place =
+            reads.filter_map(|&(old, _)| Some((old, region.slots[old].place.as_ref()?))).find(|&(old, place)| {
+                (region.slots[old].dtype, &region.slots[old].count) == (slot.dtype, &slot.count)
+                    && self.tenants.get(&place.storage) == Some(&Some(old))
+                    && !self.state.contains(&place.storage)
+                    && self.may_overwrite(id, place.storage)
+            });
+        let place = place?.1.clone();
+        self.tenants.insert(place.storage, Some(id));
         Some(place)
     }
 

@@ -19,7 +19,7 @@ use tensor_abi::DType;
 use crate::dim::Dim;
 pub use function::{Function, Input, Output, Requirement, Symbol, SymbolSource};
 pub use op::{AttentionOptions, MapOp, Op, ReduceOp, ScanOptions};
-pub use query::{is_short_reduction, reshape_groups, strides};
+pub use query::{Eras, is_short_reduction, reshape_groups, strides};
 pub use scalar::Scalar;
 
 /// A node's position in its graph.

@@ -23,6 +23,28 @@ impl Graph {
     }
 }
 
+/// For each node, how many products, attentions and loops stand at or before it.
+pub struct Eras(Vec<u32>);
+
+impl Eras {
+    pub fn new(graph: &Graph) -> Eras {
+        let counts = graph.ids().scan(0, |routines, id| {
+            *routines += u32::from(graph[id].op == Op::Matmul || graph[id].op.has_fields());
+            Some(*routines)
+        });
+        Eras(counts.collect())
+    }
+
+    pub fn of(&self, id: Id) -> u32 {
+        self.0[id.index()]
+    }
+
+    /// Whether so much runs between the two that `value` can only reach `reader` through memory.
+    pub fn is_far(&self, value: Id, reader: Id) -> bool {
+        self.of(reader) > self.of(value) + 1
+    }
+}
+
 /// The element strides of a contiguous tensor.
 pub fn strides(shape: &[Dim]) -> Vec<Dim> {
     let mut strides = vec![Dim::ONE; shape.len()];

@@ -1,70 +1,46 @@
 //! Computes a cheap value again where it is needed much later, if that takes only values that are kept anyway.
-//!
-//! "Much later" means after a product, attention or a loop, across which a value can only travel through memory.
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Function, Graph, Id, Node, Op};
+use crate::graph::{Eras, Function, Graph, Id, Node, Op};
 
 /// The instructions worth spending on an element to save writing it and reading it back.
-const BUDGET: i64 = 40;
+const BUDGET: i64 = 44;
 /// What reading a kept value counts as.
-const READ: i64 = 3;
+const READ: i64 = 4;
 
 pub fn recompute(function: &Function) -> Function {
-    let old = &function.graph;
-    let mut era = Vec::with_capacity(old.len());
-    let mut routines = 0;
-    for id in old.ids() {
-        routines += u32::from(old[id].op == Op::Matmul || old[id].op.has_fields());
-        era.push(routines);
-    }
-    let is_far = |value: Id, reader: Id| era[reader.index()] > era[value.index()] + 1;
-
-    // A value is kept if it has a far reader, and must be if that is not simply an operator on its elements.
-    let (mut kept, mut needed) = (vec![false; old.len()], vec![false; old.len()]);
-    function.roots().for_each(|root| needed[old.viewed(root).index()] = true);
+    let (old, eras) = (&function.graph, Eras::new(&function.graph));
+    // A value is kept if it has a far reader. It stays so unless every such reader can be given a copy.
+    let (mut kept, mut stays) = (vec![false; old.len()], vec![false; old.len()]);
+    function.roots().for_each(|root| stays[old.viewed(root).index()] = true);
     for id in old.ids().filter(|&id| !old[id].op.is_view()) {
         for &input in &old[id].inputs {
             let source = old.viewed(input);
-            if is_far(source, id) {
+            if eras.is_far(source, id) {
                 kept[source.index()] = true;
-                needed[source.index()] |= source != input || !matches!(old[id].op, Op::Map(_));
+                let takes_copy = old[id].op == Op::Matmul || matches!(old[id].op, Op::Map(_)) && source == input;
+                stays[source.index()] |= !takes_copy;
             }
         }
     }
-    keep_anchors(old, &mut kept, &needed);
-    // What it costs to have each value again.
-    let mut cost = vec![i64::MAX; old.len()];
+    keep_anchors(old, &mut kept, &stays);
     let mut again = vec![false; old.len()];
-    for id in old.ids() {
-        let (node, index) = (&old[id], id.index());
-        let operands = node.inputs.iter().fold(0i64, |sum, input| sum.saturating_add(cost[input.index()]));
-        let computed = match node.op {
-            Op::Map(op) => operands.saturating_add(op.cost()),
-            _ => i64::MAX,
-        };
-        // One step beyond what is computed again anyway is cheaper than a read, even of a value that stays.
-        let follows = || node.inputs.iter().any(|input| again[input.index()] && kept[input.index()]);
-        again[index] = if needed[index] { computed <= BUDGET + 2 * READ && follows() } else { computed <= BUDGET };
-        cost[index] = match node.op {
-            _ if again[index] => computed,
-            Op::Const(_) | Op::Expand => 0,
+    for id in old.ids().filter(|id| kept[id.index()] && !stays[id.index()]) {
+        let is_there = |id: Id| match old[id].op {
             // Reading it later would keep it from being updated in place.
-            Op::Input(input) if function.inputs[input].update.is_some() => i64::MAX,
-            Op::Input(_) => READ,
-            _ if node.op.is_view() && !again[node.inputs[0].index()] => operands,
-            _ if kept[index] => READ,
-            _ => i64::MAX,
+            Op::Input(input) => function.inputs[input].update.is_none(),
+            _ => kept[id.index()] && !again[id.index()],
         };
+        cone(old, id, is_there).into_iter().flatten().for_each(|member| again[member.index()] = true);
     }
 
     let mut copier = Copier { old, again, graph: Graph::default(), moved: Vec::new(), copies: FxHashMap::default() };
     for id in old.ids() {
         let node = &old[id];
         let inputs = node.inputs.iter().map(|&input| match node.op {
-            Op::Map(_) if is_far(input, id) => copier.copy(input, era[id.index()], node),
-            Op::Matmul if is_far(old.viewed(input), id) => copier.copy_under_views(input, era[id.index()], node),
+            Op::Map(_) if eras.is_far(input, id) => copier.copy(input, eras.of(id), node),
+            Op::Matmul if eras.is_far(old.viewed(input), id) => copier.copy_under_views(input, eras.of(id), node),
             _ => copier.moved[input.index()],
         });
         let inputs = inputs.collect();
@@ -74,8 +50,32 @@ pub fn recompute(function: &Function) -> Function {
     function.with_graph(copier.graph, |id| copier.moved[id.index()])
 }
 
+/// The nodes that lead to `top` from values that are there anyway, if they are element-wise and cheap.
+fn cone(graph: &Graph, top: Id, is_there: impl Fn(Id) -> bool) -> Option<Vec<Id>> {
+    let (mut members, mut seen, mut pending, mut cost) = (Vec::new(), vec![top], vec![top], 0);
+    while let Some(id) = pending.pop() {
+        cost += match graph[id].op {
+            Op::Const(_) | Op::Expand => 0,
+            _ if id != top && is_there(graph.viewed(id)) => READ,
+            Op::Map(op) => {
+                members.push(id);
+                for input in &graph[id].inputs {
+                    pending.extend((!seen.contains(input)).then_some(input));
+                    seen.push(*input);
+                }
+                op.cost()
+            }
+            _ => return None,
+        };
+        if cost > BUDGET {
+            return None;
+        }
+    }
+    Some(members)
+}
+
 /// Keeps a value from which several kept ones follow, such as an activation's input, so that they need not be.
-fn keep_anchors(graph: &Graph, kept: &mut [bool], needed: &[bool]) {
+fn keep_anchors(graph: &Graph, kept: &mut [bool], stays: &[bool]) {
     // The latest value that all of an element-wise operator's full-size operands follow from.
     let mut parent: Vec<Option<Id>> = Vec::with_capacity(graph.len());
     let mut votes = vec![0u32; graph.len()];
@@ -87,7 +87,7 @@ fn keep_anchors(graph: &Graph, kept: &mut [bool], needed: &[bool]) {
             ancestors(a?).find(|ancestor| b.contains(ancestor))
         };
         let own = if let Op::Map(_) = graph[id].op { operands.map(Some).reduce(common).flatten() } else { None };
-        if kept[id.index()] && !needed[id.index()] {
+        if kept[id.index()] && !stays[id.index()] {
             own.into_iter().flat_map(ancestors).chain([id]).for_each(|anchor| votes[anchor.index()] += 1);
         }
         parent.push(own);
@@ -95,7 +95,7 @@ fn keep_anchors(graph: &Graph, kept: &mut [bool], needed: &[bool]) {
     let mut has_later = vec![false; graph.len()];
     for id in graph.ids().rev() {
         let index = id.index();
-        kept[index] |= votes[index] > 1 && !has_later[index] && !graph[id].op.is_view();
+        kept[graph.viewed(id).index()] |= votes[index] > 1 && !has_later[index];
         parent[index].iter().for_each(|up| has_later[up.index()] |= votes[up.index()] == votes[index]);
     }
 }

@@ -80,8 +80,7 @@ fn methods_and_their_gradients_agree_with_the_language() {
     ];
     let x = Tensor::<f32>::normal([2, 10, 12, 12], &mut Rng::seed(0)).require_grad();
     for (text, method) in cases {
-        let source =
-            format!("pub fn f(x: f32[2, 10, 12, 12]) -> _ {{ let y = {text}; (y, grad(y.sin().sum(), x)) }}");
+        let source = format!("pub fn f(x: f32[2, 10, 12, 12]) -> _ {{ let y = {text}; (y, grad(y.sin().sum(), x)) }}");
         let function = Module::parse(&source).and_then(|module| module.function("f")).unwrap();
         let expected = function.call(&mut Tensors::from_iter([("x", x.detach())])).unwrap();
         let y = method(&x);

@@ -37,6 +37,8 @@
 //! | `files` | yes | `load` and `save`, safetensors and `.npy` |
 //! | `eager` | yes | The unfused backend, operators and `backward` in plain Rust, source text read at run time, and dumps |
 //! | `jit` | no | Fused kernels compiled at run time by Cranelift |
+//! | `wgpu`, `cuda`, `hip` | no | The GPU backend of that name. None needs a toolkit to build |
+//! | `device` | no | The module `device`, for a backend of your own. Each GPU backend turns it on |
 //! | `ndarray` | no | Conversions between tensors and the arrays of `ndarray` 0.17 |
 //! | `mpi` | no | `Cluster`, for data-parallel training. It needs an MPI library and libclang |
 #![no_std]

@@ -25,27 +25,54 @@ elements! {
     bool: u8, load_bool, load_bool_partial, store_bool, store_bool_partial;
 }
 
+/// `$unroll` vectors share one round of the loop.
 macro_rules! maps {
-    ($($name:ident($($operand:ident: $kind:ident),*) -> $result:ident = $value:expr;)*) => {$(
+    ($unroll:literal; $($name:ident($($operand:ident: $kind:ident),*) -> $result:ident = $value:expr;)*) => {$(
         routine!($name, |n, output, operands, flags| {
-            cursors!(operands, flags; $($operand: element!($kind)),*);
+            cursors!(operands, flags, $unroll * LANES; $($operand: element!($kind)),*);
             let mut output = output.cast::<element!($result)>();
-            for _ in 0..n / LANES {
-                $(let $operand = element!($kind load $operand.advance());)*
+            let rounds = if $unroll > 1 { n / ($unroll * LANES) } else { 0 };
+            for _ in 0..rounds {
+                $(let $operand = $operand.take($unroll * LANES);)*
+                for vector in 0..$unroll {
+                    $(let $operand = element!($kind load $operand.add(vector * LANES));)*
+                    element!($result store output, $value);
+                    output = output.add(LANES);
+                }
+            }
+            for _ in rounds * $unroll..n / LANES {
+                $(let $operand = element!($kind load $operand.take(LANES));)*
                 element!($result store output, $value);
                 output = output.add(LANES);
             }
             let rest = n % LANES;
             if rest > 0 {
-                $(let $operand = element!($kind load $operand.advance(), rest);)*
+                $(let $operand = element!($kind load $operand.take(LANES), rest);)*
                 element!($result store output, $value, rest);
             }
         });
     )*};
 }
 maps! {
+    4;
     NEG(a: f32) -> f32 = S::neg(a);
     ABS(a: f32) -> f32 = S::abs(a);
+    ADD(a: f32, b: f32) -> f32 = S::add(a, b);
+    SUB(a: f32, b: f32) -> f32 = S::sub(a, b);
+    MUL(a: f32, b: f32) -> f32 = S::mul(a, b);
+    DIV(a: f32, b: f32) -> f32 = S::div(a, b);
+    MAX(a: f32, b: f32) -> f32 = S::maximum(a, b);
+    MIN(a: f32, b: f32) -> f32 = S::minimum(a, b);
+    LT(a: f32, b: f32) -> bool = S::lt(a, b);
+    LE(a: f32, b: f32) -> bool = S::le(a, b);
+    EQ(a: f32, b: f32) -> bool = S::eq(a, b);
+    NE(a: f32, b: f32) -> bool = S::ne(a, b);
+    FMA(a: f32, b: f32, c: f32) -> f32 = S::fma(a, b, c);
+    SELECT(mask: bool, a: f32, b: f32) -> f32 = S::select(mask, a, b);
+    FROM_BOOL(mask: bool) -> f32 = S::select(mask, S::splat(1.0), S::splat(0.0));
+}
+maps! {
+    1;
     FLOOR(a: f32) -> f32 = S::floor(a);
     CEIL(a: f32) -> f32 = S::ceil(a);
     ROUND(a: f32) -> f32 = S::round(a);
@@ -58,21 +85,8 @@ maps! {
     COS(a: f32) -> f32 = math::cos::<S>(a);
     TANH(a: f32) -> f32 = math::tanh::<S>(a);
     ERF(a: f32) -> f32 = math::erf::<S>(a);
-    ADD(a: f32, b: f32) -> f32 = S::add(a, b);
-    SUB(a: f32, b: f32) -> f32 = S::sub(a, b);
-    MUL(a: f32, b: f32) -> f32 = S::mul(a, b);
-    DIV(a: f32, b: f32) -> f32 = S::div(a, b);
     REM(a: f32, b: f32) -> f32 = math::rem::<S>(a, b);
     POW(a: f32, b: f32) -> f32 = math::pow::<S>(a, b);
-    MAX(a: f32, b: f32) -> f32 = S::maximum(a, b);
-    MIN(a: f32, b: f32) -> f32 = S::minimum(a, b);
-    LT(a: f32, b: f32) -> bool = S::lt(a, b);
-    LE(a: f32, b: f32) -> bool = S::le(a, b);
-    EQ(a: f32, b: f32) -> bool = S::eq(a, b);
-    NE(a: f32, b: f32) -> bool = S::ne(a, b);
-    FMA(a: f32, b: f32, c: f32) -> f32 = S::fma(a, b, c);
-    SELECT(mask: bool, a: f32, b: f32) -> f32 = S::select(mask, a, b);
-    FROM_BOOL(mask: bool) -> f32 = S::select(mask, S::splat(1.0), S::splat(0.0));
     FROM_F16(a: f16) -> f32 = a;
     FROM_BF16(a: bf16) -> f32 = a;
     TO_F16(a: f32) -> f16 = a;
@@ -83,22 +97,23 @@ maps! {
 macro_rules! reductions {
     ($($name:ident: $identity:expr, $combine:ident, $across:ident, $finish:expr;)*) => {$(
         routine!($name, |n, output, operands, flags| {
-            cursors!(operands, flags; a: f32);
+            cursors!(operands, flags, 4 * LANES; a: f32);
             let identity = S::splat($identity);
             // Four chains hide the operation's latency.
             let mut chains = [identity; 4];
             for _ in 0..n / (4 * LANES) {
-                for chain in &mut chains {
-                    *chain = S::$combine(*chain, S::load(a.advance()));
+                let vectors = a.take(4 * LANES);
+                for (vector, chain) in chains.iter_mut().enumerate() {
+                    *chain = S::$combine(*chain, S::load(vectors.add(vector * LANES)));
                 }
             }
             let mut lanes = S::$combine(S::$combine(chains[0], chains[1]), S::$combine(chains[2], chains[3]));
             for _ in 0..n / LANES % 4 {
-                lanes = S::$combine(lanes, S::load(a.advance()));
+                lanes = S::$combine(lanes, S::load(a.take(LANES)));
             }
             let rest = n % LANES;
             if rest > 0 {
-                lanes = S::$combine(lanes, S::select(S::mask_first(rest), S::load_partial(a.advance(), rest), identity));
+                lanes = S::$combine(lanes, S::select(S::mask_first(rest), S::load_partial(a.take(LANES), rest), identity));
             }
             let (block, output) = (S::$across(lanes), output.cast::<[f32; 2]>());
             let finish: fn([f32; 2], f32) -> [f32; 2] = $finish;

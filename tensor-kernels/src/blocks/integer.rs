@@ -7,11 +7,11 @@ use crate::simd::LANES;
 macro_rules! maps {
     ($($(#[$doc:meta])* $name:ident($($operand:ident: $type:ty),*) -> $result:ty = $value:expr;)*) => {$(
         routine!($(#[$doc])* $name, |n, output, operands, flags| {
-            cursors!(operands, flags; $($operand: $type),*);
+            cursors!(operands, flags, LANES; $($operand: $type),*);
             let mut output = output.cast::<$result>();
             for _ in 0..n / LANES {
                 // Copies, so that the compiler need not fear that a store changes them.
-                $(let $operand = *$operand.advance().cast::<[$type; LANES]>();)*
+                $(let $operand = *$operand.take(LANES).cast::<[$type; LANES]>();)*
                 let mut lanes = [<$result>::default(); LANES];
                 for (lane, result) in lanes.iter_mut().enumerate() {
                     $(let $operand = $operand[lane];)*
@@ -20,7 +20,7 @@ macro_rules! maps {
                 *output.cast() = lanes;
                 output = output.add(LANES);
             }
-            $(let $operand = $operand.advance();)*
+            $(let $operand = $operand.take(LANES);)*
             for lane in 0..n % LANES {
                 $(let $operand = *$operand.add(lane);)*
                 *output.add(lane) = $value;

@@ -10,7 +10,7 @@ pub mod movement;
 
 use core::mem::MaybeUninit;
 
-use crate::simd::{LANES, PerIsa};
+use crate::simd::PerIsa;
 
 /// Computes `n` elements of `output` from up to three operands. Bit `i` of `flags` says that operand `i` is one element,
 /// which stands for `n` equal ones; see also [`CONTINUES`].
@@ -28,8 +28,8 @@ pub type Routines = PerIsa<Routine>;
 /// The flag that makes a reduction add to the result of the blocks before.
 pub const CONTINUES: usize = 1 << 3;
 
-/// An operand that is read sixteen elements at a time. A uniform one is spread over a vector that never advances,
-/// so that one loop serves every mix of operands.
+/// An operand that is read some elements at a time. A uniform one is spread over as many and never advances, so that
+/// one loop serves every mix of operands.
 struct Cursor<T> {
     next: *const T,
     step: usize,
@@ -37,32 +37,33 @@ struct Cursor<T> {
 
 impl<T: Copy> Cursor<T> {
     #[inline(always)]
-    unsafe fn new(operand: *const u8, flags: usize, spread: &mut Spread<T>) -> Cursor<T> {
+    unsafe fn new<const N: usize>(operand: *const u8, flags: usize, spread: &mut Spread<[T; N]>) -> Cursor<T> {
         if flags & 1 == 0 {
-            return Cursor { next: operand.cast(), step: LANES };
+            return Cursor { next: operand.cast(), step: 1 };
         }
-        Cursor { next: spread.0.write([*operand.cast(); LANES]).as_ptr(), step: 0 }
+        Cursor { next: spread.0.write([*operand.cast(); N]).as_ptr(), step: 0 }
     }
 
+    /// The next `count` elements, at most as many as were spread.
     #[inline(always)]
-    fn advance(&mut self) -> *const T {
-        let lanes = self.next;
-        self.next = lanes.wrapping_add(self.step);
-        lanes
+    fn take(&mut self, count: usize) -> *const T {
+        let elements = self.next;
+        self.next = elements.wrapping_add(self.step * count);
+        elements
     }
 }
 
 #[repr(align(64))]
-struct Spread<T>(MaybeUninit<[T; LANES]>);
+struct Spread<T>(MaybeUninit<T>);
 
 /// Binds each name to a [`Cursor`] over the next of the operands.
 macro_rules! cursors {
-    ($operands:expr, $flags:ident; $($name:ident: $type:ty),*) => {
+    ($operands:expr, $flags:ident, $spread:expr; $($name:ident: $type:ty),*) => {
         let mut operands = $operands.into_iter().enumerate();
         $(
             let mut spread = super::Spread(core::mem::MaybeUninit::uninit());
             let (position, operand) = operands.next().unwrap_unchecked();
-            let mut $name = super::Cursor::<$type>::new(operand, $flags >> position, &mut spread);
+            let mut $name = super::Cursor::<$type>::new::<{ $spread }>(operand, $flags >> position, &mut spread);
         )*
     };
 }

@@ -45,6 +45,9 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(doctest)]
+mod manual;
+
 #[doc(hidden)]
 pub use tensor_macros::expand as __expand;
 pub use tensor_runtime::*;

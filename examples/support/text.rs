@@ -6,7 +6,22 @@ use std::path::Path;
 use super::Result;
 
 /// The text that the examples learn from when they are given none.
-pub const MANUAL: [&str; 2] = [include_str!("../../docs/tutorial.md"), include_str!("../../docs/examples.md")];
+pub const MANUAL: &[&str] = &[
+    include_str!("../../README.md"),
+    include_str!("../../docs/tutorial.md"),
+    include_str!("../../docs/language.md"),
+    include_str!("../../docs/operators.md"),
+    include_str!("../../docs/pytorch.md"),
+    include_str!("../../docs/rust.md"),
+    include_str!("../../docs/define-by-run.md"),
+    include_str!("../../docs/files.md"),
+    include_str!("../../docs/command.md"),
+    include_str!("../../docs/architecture.md"),
+    include_str!("../../docs/examples.md"),
+    include_str!("../../docs/embedded.md"),
+    include_str!("../../docs/cluster.md"),
+    include_str!("../../docs/limits.md"),
+];
 
 /// The file's text, without a byte-order mark and with `\n` for every line ending.
 pub fn read(path: &Path) -> Result<String> {

@@ -72,14 +72,16 @@ impl Block {
         for (index, entry) in functions.iter().enumerate() {
             let place = self.place(entry.signature.span.first);
             let scope = scopes.entry(owner(entry)).or_insert_with_key(scope_of);
-            let mistake = entry.function.as_ref().err().map(|mistake| self.report(mistake)).unwrap_or_default();
+            if let (Err(mistake), None) = (&entry.function, &entry.signature.result) {
+                inside.extend(self.report(mistake));
+            }
             let module = format_ident!("{hidden}_{index}");
             let code = self.compile(entry).unwrap_or_else(|message| {
                 inside.extend(error(place, place, &message));
                 None
             });
             inside.extend(code.iter().map(|code| quote!(mod #module { use #rt as rt; #code })));
-            let parts = Parts { place, source: hidden, code: code.map(|_| module), mistake };
+            let parts = Parts { place, source: hidden, code: code.map(|_| module) };
             let (items, getter) = functions::define(entry, parts, &types, scope);
             inside.extend(items);
             getters.push(getter);
@@ -106,6 +108,7 @@ impl Block {
         let scope = Scope::new(constants.iter().map(|constant| &*constant.name));
         outside.extend(constants.iter().map(|constant| self.constant(constant, &scope, &types)));
         quote! {
+            #[allow(clippy::all, clippy::nursery, clippy::pedantic)]
             mod #hidden {
                 #inside
                 #[doc(hidden)]
@@ -190,7 +193,7 @@ impl Block {
     }
 }
 
-/// rustc underlines an invocation from its first token to its last. The braces let it stand as an item or a type.
+/// rustc underlines an invocation from its first token to its last.
 fn error(first: Span, last: Span, message: &str) -> TokenStream {
     let mut literal = proc_macro2::Literal::string(message);
     literal.set_span(last);

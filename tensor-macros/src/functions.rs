@@ -66,13 +66,11 @@ pub struct Parts<'a> {
     pub source: &'a Ident,
     /// The module that holds its plan and kernels, if they were emitted.
     pub code: Option<Ident>,
-    /// Its mistake. In a type's place this stands for a result that could not be inferred, and silences its uses.
-    pub mistake: TokenStream,
 }
 
 /// The items, and the path of `f_function`.
 pub fn define(entry: &Entry, parts: Parts, types: &Types, scope: &mut Scope) -> (TokenStream, TokenStream) {
-    let (rt, signature, Parts { place, source, code, mistake }) = (types.rt, &entry.signature, parts);
+    let (rt, signature, Parts { place, source, code }) = (types.rt, &entry.signature, parts);
     let name = short_name(signature);
     let plain = scope.user(name, place);
     let [on, into, function] = ["on", "into", "function"].map(|suffix| scope.fresh(&format!("{name}_{suffix}"), place));
@@ -81,9 +79,10 @@ pub fn define(entry: &Entry, parts: Parts, types: &Types, scope: &mut Scope) -> 
     let owner = signature.owner.as_ref().map(|_| quote!(Self::));
     let this = receiver.as_ref().map(|_| quote!(self,));
 
-    let ty = signature.result.as_ref();
-    let result = ty.map_or(mistake.clone(), |ty| types.result(ty));
-    let blank = ty.map_or(mistake.clone(), |ty| types.blank(ty));
+    // A result that a mistake hides. Beside a `compile_error!`, rustc says nothing of an unresolved name or its uses.
+    let (ty, unknown) = (signature.result.as_ref(), quote!(__Unknown));
+    let result = ty.map_or(unknown.clone(), |ty| types.result(ty));
+    let blank = ty.map_or(unknown.clone(), |ty| types.blank(ty));
     let receives = ty.map(|ty| types.receive(ty, &quote!(#out)));
     let (destination, lent) = match ty {
         Some(Type::Tuple(parts)) if parts.is_empty() => (quote!(), quote!()),
@@ -91,7 +90,7 @@ pub fn define(entry: &Entry, parts: Parts, types: &Types, scope: &mut Scope) -> 
             let destination = types.destination(ty);
             (quote!(#out: #destination), Types::lend(ty, &quote!(#out)))
         }
-        None => (quote!(#out: #mistake), quote!(#out)),
+        None => (quote!(#out: #unknown), quote!(#out)),
     };
 
     let plain_docs = docs(&signature.docs, &format!("`{}`", written_signature(signature)));

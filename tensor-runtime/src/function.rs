@@ -10,7 +10,7 @@ use tensor_kernels::simd::{Isa, Kernels};
 #[cfg(feature = "eager")]
 use crate::compile::Definition;
 use crate::error::{Result, error};
-use crate::run::Code;
+use crate::run::{Attend, Code, attend, has_attention};
 
 /// A kernel as the macro emits it.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,7 @@ pub struct Include {
 pub(crate) struct Emitted {
     pub(crate) plan: &'static Plan,
     kernels: &'static [KernelCode],
+    attention: Option<Attend>,
 }
 
 impl Emitted {
@@ -65,6 +66,10 @@ impl Code for Emitted {
     unsafe fn finish(&self, kernel: usize, arguments: *const usize, task: &Task) {
         // SAFETY: the caller's promise.
         unsafe { Emitted::call(self.kernels[kernel].finish.as_ref(), arguments, task) }
+    }
+
+    fn attention(&self) -> Option<Attend> {
+        self.attention
     }
 }
 
@@ -103,7 +108,8 @@ impl Function {
     /// The compiler emitted `plan` and `kernels` together.
     #[doc(hidden)]
     pub const unsafe fn emitted(plan: &'static Plan, kernels: &'static [KernelCode], source: &'static Source) -> Self {
-        Function::new(Name::Plan(plan), Some(Emitted { plan, kernels }), Some(source))
+        let attention = if has_attention(plan.steps.as_slice()) { Some(attend as Attend) } else { None };
+        Function::new(Name::Plan(plan), Some(Emitted { plan, kernels, attention }), Some(source))
     }
 
     /// A function of a dev build, for which no kernels were emitted.

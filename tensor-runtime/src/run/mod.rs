@@ -11,7 +11,7 @@ pub use call::Call;
 pub(crate) use call::Site;
 pub(crate) use frame::{Frame, State};
 pub use memory::workspace_bytes;
-pub(crate) use steps::Job;
+pub(crate) use steps::{Attend, Job, attend, has_attention};
 #[cfg(feature = "std")]
 pub(crate) use steps::{Observer, launches};
 use tensor_abi::Task;
@@ -36,6 +36,11 @@ pub trait Code: Send + Sync {
     ///
     /// As for [`Code::body`].
     unsafe fn finish(&self, kernel: usize, arguments: *const usize, task: &Task);
+
+    /// The attention routine, which may be left out if the plan never launches it.
+    fn attention(&self) -> Option<Attend> {
+        Some(attend)
+    }
 }
 
 /// What a function runs on: an [`Executor`](crate::Executor), or a [`Workspace`] where there is no allocator.

@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 use core::ptr::with_exposed_provenance_mut;
 
 use tensor_abi::{
-    Address, Base, Driver, Launch, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Product, Register, Resolve, Step, Task,
+    Address, Attention, Base, Driver, Launch, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Product, Register, Resolve, Step, Task,
 };
 use tensor_kernels::simd::Isa;
 use tensor_kernels::team::Team;
@@ -76,7 +76,7 @@ impl Job<'_> {
 }
 
 /// Turns registers and addresses into numbers and pointers.
-struct Operands<'a> {
+pub struct Operands<'a> {
     sizes: &'a [i64],
     addresses: &'a [i64],
     workspace: *mut u8,
@@ -104,6 +104,28 @@ impl Resolve<Register, Address> for Operands<'_> {
         }
         pointer.wrapping_offset(self.integer(&address.offset))
     }
+}
+
+/// Runs one launch of attention. It is reached through [`Code`], so that a program without any is linked without it.
+pub type Attend = unsafe fn(&Attention<Register, Address>, &mut Operands<'_>, &Team);
+
+/// # Safety
+///
+/// The operands are valid, and the team's scratch was sized for this launch.
+pub(crate) unsafe fn attend(launch: &Attention<Register, Address>, operands: &mut Operands<'_>, team: &Team) {
+    // SAFETY: the caller's promise.
+    unsafe { attention::attention(&launch.resolve(operands), Isa::detect(), team) }
+}
+
+pub(crate) const fn has_attention(mut steps: &[Step]) -> bool {
+    while let [step, rest @ ..] = steps {
+        match step {
+            Step::Launch(Launch { driver: Driver::Attention(_), .. }) => return true,
+            Step::Repeat { body, .. } if has_attention(body.as_slice()) => return true,
+            _ => steps = rest,
+        }
+    }
+    false
 }
 
 /// A launch's words, which its tasks only read.
@@ -181,10 +203,11 @@ impl<O: Observer> Run<'_, O> {
                     product::product(&resolved, Isa::detect(), team, self.shared, prepared, epilogue);
                 }
             }
-            // SAFETY: as above.
-            Driver::Attention(attention) => unsafe {
-                attention::attention(&attention.resolve(&mut self.operands), Isa::detect(), team)
-            },
+            Driver::Attention(attention) => {
+                let attend = code.attention().expect("the code of a plan with attention has the routine");
+                // SAFETY: as above.
+                unsafe { attend(attention, &mut self.operands, team) }
+            }
         }
         if launch.finish {
             // SAFETY: these are the kernel's arguments, and all its tasks are done.

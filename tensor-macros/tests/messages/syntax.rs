@@ -1,0 +1,12 @@
+tensor_dsl::tensor! {
+    pub fn f(x: f32[4]) -> f32[4] {
+        let y = x + ;
+        y
+    }
+}
+
+tensor_dsl::tensor! {
+    #![fast]
+}
+
+fn main() {}

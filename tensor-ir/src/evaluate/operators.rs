@@ -31,10 +31,10 @@ fn rounds(op: &Op) -> bool {
 impl Machine<'_> {
     /// The node's fields, or its one value.
     pub(super) fn apply(&mut self, node: &Node, operands: &[Id]) -> Result<Vec<Array>, String> {
-        let x: Vec<&Array> = operands.iter().map(|&id| self.value(id)).collect();
+        let x: Vec<&Array> = operands.iter().filter_map(|id| self.values[id.index()].as_ref()?.first()).collect();
         let mut results = match node.op {
-            Op::Attention(options) => attention(&x[..3], x.get(3).copied(), None, options),
-            Op::AttentionGrad(options) => attention(&x[..3], x.get(6).copied(), Some(x[5]), options),
+            Op::Attention(options) => attention(&x[..3], x.get(3).copied(), None, options, self.round),
+            Op::AttentionGrad(options) => attention(&x[..3], x.get(6).copied(), Some(x[5]), options, self.round),
             Op::Field(field) => vec![self.fields(operands[0])[field].clone()],
             _ => vec![self.single(node, &x)?],
         };
@@ -141,7 +141,13 @@ fn combine(op: MapOp, into: &mut Element, value: Element, dtype: DType) {
 }
 
 /// The fields of `Attention`, or with `d_result` those of `AttentionGrad`.
-fn attention(qkv: &[&Array], mask: Option<&Array>, d_result: Option<&Array>, options: AttentionOptions) -> Vec<Array> {
+fn attention(
+    qkv: &[&Array],
+    mask: Option<&Array>,
+    d_result: Option<&Array>,
+    options: AttentionOptions,
+    round: &mut dyn FnMut(f64) -> f64,
+) -> Vec<Array> {
     let (q, k, v, scale) = (qkv[0], qkv[1], qkv[2], Element::from(options.scale).float());
     let zeros = |shape: &[usize]| Array::from_fn(shape, |_| Element::Float(0.0));
     let (mut result, mut log_sum) = (zeros(&[&q.shape[..3], &v.shape[3..]].concat()), zeros(&q.shape[..3]));
@@ -162,14 +168,15 @@ fn attention(qkv: &[&Array], mask: Option<&Array>, d_result: Option<&Array>, opt
             visible && mask.is_none_or(|mask| mask.at([b, h, t, s]).int() != 0)
         };
         let keys: Vec<_> = (0..k.shape[2]).filter(attends).map(|s| [b, h / (q.shape[1] / k.shape[1]), s]).collect();
-        let scores: Vec<f64> = keys.iter().map(|&key| scale * dot(q, query, k, key)).collect();
+        let scores: Vec<f64> = keys.iter().map(|&key| round(scale * dot(q, query, k, key))).collect();
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let sum: f64 = scores.iter().map(|score| (score - greatest).exp()).sum();
         *log_sum.at_mut(query) = Element::Float(greatest + sum.ln());
         let weights = || keys.iter().copied().zip(scores.iter().map(|score| (score - greatest).exp() / sum));
         weights().for_each(|(key, weight)| add_row(&mut result, query, weight, v, key));
         let Some(dy) = d_result else { return };
-        let mean = dot(dy, query, &result, query);
+        // Where one key has nearly all the weight, subtracting this cancels, and its rounding is what is left.
+        let mean = round(dot(dy, query, &result, query));
         for (key, weight) in weights() {
             let d_product = scale * weight * (dot(dy, query, v, key) - mean);
             add_row(&mut dq, query, d_product, k, key);

@@ -1,0 +1,172 @@
+//! Calls a function on made-up arguments and holds what it gives to the `f64` evaluator.
+
+use tensor_ir::dim::Atom;
+use tensor_ir::elaborate::{Module, NoFiles};
+use tensor_ir::evaluate::{Array, Element, Evaluation, evaluate, evaluate_with};
+use tensor_ir::graph;
+use tensor_runtime::{AnyTensor, Backend, DType, Executor, Function, Tensor, Tensors};
+
+/// How often a result that differs is evaluated again with rounding errors, to see whether they can explain it.
+const DISTURBANCES: u64 = 24;
+
+/// A function with its arguments and their exact results.
+pub struct Oracle {
+    function: graph::Function,
+    inputs: Vec<Array>,
+    exact: Vec<Array>,
+    disturbed: std::cell::OnceCell<Vec<Vec<Array>>>,
+}
+
+/// SplitMix64's output function.
+pub fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+/// Uniform in `-1..1`.
+fn noise(bits: u64) -> f64 {
+    (mix(bits) >> 11) as f64 / (1u64 << 52) as f64 - 1.0
+}
+
+pub fn hash(text: &str) -> u64 {
+    text.bytes().fold(1, |hash, byte| mix(hash + u64::from(byte)))
+}
+
+/// The same for a path however the program around it shrinks. A quarter of the functions get many ties and zeros.
+fn argument(function: &str, input: &graph::Input, shape: &[usize]) -> Array {
+    let (coarse, mut counter) = (hash(function).is_multiple_of(4), hash(function) ^ hash(&input.path));
+    Array::from_fn(shape, |_| {
+        counter = counter.wrapping_add(1);
+        match (input.dtype, noise(counter)) {
+            (DType::Bool, x) => Element::Int((x < 0.3).into()),
+            (dtype, x) if dtype.is_integer() => Element::Int((x * 40.0) as i64).cast(dtype),
+            (dtype, x) if coarse => Element::Float((x * 4.0).round() / 2.0 + 0.0).cast(dtype),
+            (dtype, x) => Element::Float(f64::from(2.0 * x as f32)).cast(dtype),
+        }
+    })
+}
+
+fn to_tensor(array: &Array, dtype: DType) -> AnyTensor {
+    let wide: AnyTensor = match dtype.is_float() {
+        true => Tensor::from_fn(&array.shape, |at| array.elements[at].float() as f32).into(),
+        false => Tensor::from_fn(&array.shape, |at| array.elements[at].int()).into(),
+    };
+    wide.to_dtype(dtype).unwrap()
+}
+
+fn to_elements(tensor: &AnyTensor) -> Vec<Element> {
+    let wide = tensor.to_dtype(if tensor.dtype().is_float() { DType::F32 } else { DType::I64 }).unwrap();
+    match wide.typed::<f32>() {
+        Ok(floats) => floats.as_slice().iter().map(|&x| Element::Float(x.into())).collect(),
+        Err(_) => wide.typed::<i64>().unwrap().as_slice().iter().map(|&x| Element::Int(x)).collect(),
+    }
+}
+
+fn leaves(evaluation: Evaluation) -> Vec<Array> {
+    [evaluation.outputs, evaluation.inputs].concat()
+}
+
+fn is_close(actual: Element, expected: Element, slack: f64) -> bool {
+    match (actual, expected) {
+        (Element::Float(a), Element::Float(e)) if e.is_finite() => (a - e).abs() <= slack + 1e-6 + 2e-5 * e.abs(),
+        (Element::Float(a), Element::Float(e)) => a == e || a.is_nan() && e.is_nan(),
+        _ => actual == expected,
+    }
+}
+
+impl Oracle {
+    /// `source` is one function after a line such as `// sizes: M=3 N=0`.
+    pub fn new(source: &str) -> Result<Oracle, String> {
+        let module = Module::from_text("random.tensor", source, &mut NoFiles);
+        let entry = module.function_names().first().and_then(|name| module.function(name));
+        let entry = entry.ok_or_else(|| format!("no function: {:?}", module.diagnostics()))?;
+        let function = entry.and_then(|entry| entry.function).map_err(|mistake| mistake.render(module.sources()))?;
+        tensor_ir::verify(&function)?;
+        let size = |atom: &Atom| {
+            let given = source.split_whitespace().find_map(|word| word.strip_prefix(&format!("{atom}="))?.parse().ok());
+            given.expect("the first line gives each size")
+        };
+        let inputs = function.inputs.iter().map(|input| {
+            let shape: Vec<usize> = input.shape.iter().map(|extent| extent.evaluate(&size) as usize).collect();
+            argument(&function.name, input, &shape)
+        });
+        let inputs: Vec<Array> = inputs.collect();
+        let exact = leaves(evaluate(&function, &inputs, &[])?);
+        Ok(Oracle { function, inputs, exact, disturbed: Default::default() })
+    }
+
+    /// Equal values are disturbed alike, so that ties stay ties.
+    fn disturbed(&self) -> &[Vec<Array>] {
+        let run = |salt: u64| {
+            // Noise alone never makes two values equal, as rounding and cancelling do.
+            let mut round = |x: f64| match salt {
+                1 => f64::from(x as f32),
+                3 => {
+                    if x.abs() < 1e-12 {
+                        0.0
+                    } else {
+                        x
+                    }
+                }
+                _ => f64::from((x * (1.0 + 1e-6 * noise(x.to_bits() ^ mix(salt)))) as f32),
+            };
+            let mut inputs = self.inputs.clone();
+            // Sums that cancel lose what their terms would, which shows only if the terms are disturbed too.
+            for element in inputs.iter_mut().flat_map(|array| &mut array.elements).filter(|_| salt.is_multiple_of(2)) {
+                if let Element::Float(x) = element {
+                    *x = round(*x);
+                }
+            }
+            evaluate_with(&self.function, &inputs, &[], &mut round).ok().map(leaves)
+        };
+        self.disturbed.get_or_init(|| (1..=DISTURBANCES).filter_map(run).collect())
+    }
+
+    /// Whether rounding errors move this element about as far from its exact value as `actual` is.
+    fn excuses(&self, leaf: usize, at: usize, actual: Element) -> bool {
+        let exact = self.exact[leaf].elements[at];
+        self.disturbed().iter().map(|leaves| leaves[leaf].elements[at]).any(|other| match (other, exact) {
+            (Element::Float(other), Element::Float(e)) if (other - e).is_finite() => {
+                is_close(actual, exact, 4.0 * (other - e).abs())
+            }
+            _ => !is_close(other, exact, 0.0),
+        })
+    }
+
+    /// Every result, then every argument after the call.
+    fn call(&self, function: &Function, mut executor: Executor) -> Result<Vec<(String, AnyTensor)>, String> {
+        let inputs = self.function.inputs.iter().zip(&self.inputs);
+        let mut arguments: Tensors =
+            inputs.map(|(input, array)| (&input.path, to_tensor(array, input.dtype))).collect();
+        let mut results = Tensors::new();
+        function.call_into(&mut executor, &mut arguments, &mut results).map_err(|error| error.to_string())?;
+        let outputs = self.function.outputs.iter().map(|output| (&output.path, &results));
+        let leaves = outputs.chain(self.function.inputs.iter().map(|input| (&input.path, &arguments)));
+        Ok(leaves.map(|(path, tensors)| (path.to_string(), tensors.get(path).unwrap().clone())).collect())
+    }
+
+    /// Holds a call on `executor` to the evaluator, and gives the bytes of each leaf.
+    pub fn check(&self, function: &Function, executor: Executor) -> Result<Vec<Vec<u8>>, String> {
+        let leaves = self.call(function, executor)?;
+        for (leaf, (path, tensor)) in leaves.iter().enumerate() {
+            let expected = &self.exact[leaf];
+            if tensor.shape() != expected.shape {
+                return Err(format!("`{path}` is {:?}, not {:?}", tensor.shape(), expected.shape));
+            }
+            for (at, (actual, &expected)) in to_elements(tensor).into_iter().zip(&expected.elements).enumerate() {
+                if !is_close(actual, expected, 0.0) && !self.excuses(leaf, at, actual) {
+                    return Err(format!("element {at} of `{path}` is {actual:?}, not {expected:?}"));
+                }
+            }
+        }
+        Ok(leaves.iter().map(|(_, tensor)| tensor.as_bytes().to_vec()).collect())
+    }
+
+    /// Also holds one thread to the same bits as three.
+    pub fn check_backend(&self, function: &Function, backend: Backend) -> Result<(), String> {
+        let on = |threads| self.check(function, Executor::new().backend(backend).threads(threads));
+        let same = on(1).and_then(|alone| Ok(alone == on(3)?)).map_err(|fault| format!("{backend}: {fault}"))?;
+        if same { Ok(()) } else { Err(format!("{backend}: the results depend on the number of threads")) }
+    }
+}

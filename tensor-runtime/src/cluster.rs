@@ -116,7 +116,7 @@ impl Cluster {
         tree.visit_mut(&mut |leaf| leaves.push(leaf));
         leaves.iter().for_each(|leaf| (leaf.dtype(), leaf.shape()).hash(&mut hasher));
         let mine = (hasher.finish() >> 1) as i64;
-        let mut extremes = [0; 2];
+        let mut extremes = [0i64; 2];
         self.world.all_reduce_into(&[mine, -mine], &mut extremes, SystemOperation::max());
         if extremes[0] != -extremes[1] {
             return Err(error!(Shape, "the processes hold tensors of different types or shapes"));

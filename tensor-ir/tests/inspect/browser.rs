@@ -21,7 +21,7 @@ impl Browser {
             Err(error) => {
                 assert!(std::env::var_os("REQUIRE_BROWSER").is_none(), "cannot start chromedriver: {error}");
                 // Unlike `eprintln!`, this is not captured.
-                writeln!(std::io::stderr(), "skipped: the page's test needs Chromium and `chromedriver`").unwrap();
+                let _ = writeln!(std::io::stderr(), "skipped: the page's test needs Chromium and `chromedriver`");
                 return None;
             }
         };

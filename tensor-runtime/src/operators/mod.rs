@@ -1,4 +1,4 @@
-//! The library's operators as methods of [`Tensor`](crate::Tensor), and the types of their arguments.
+//! The library's operators as methods of [`Tensor`], and the types of their arguments.
 //!
 //! The methods are generated from the library's signatures. Each call runs that same definition, compiled once for
 //! each pattern of types, ranks and options.

@@ -11,6 +11,8 @@ SIGNATURE = re.compile(r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class="c
 FOREIGN = re.compile(r'<h2 id="(?:blanket-implementations|deref-methods|required-|provided-|implementors)')
 TRAIT_BODY = re.compile(r'<section id="[^"]*" class="[a-z]+ trait-impl[^"]*">.*?</section>', re.DOTALL)
 NOISE = re.compile(r'<summary class="hideme">.*?</summary>|// (?:Required|Provided) \w+( \w+s\b)?', re.DOTALL)
+# These are the crate `half`'s.
+BORROWED = {"struct.f16.html", "struct.bf16.html"}
 UNSTABLE = re.compile(r"\b(Freeze|UnsafeUnpin|StructuralPartialEq) for ")
 
 
@@ -28,9 +30,11 @@ def signatures(page: str) -> list[str]:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    for page in sorted(folder.glob("*.*.html")):
-        for at, line in enumerate(signatures(page.read_text())):
-            print(line if at == 0 else f"    {line}")
+    for module in sorted(index.parent for index in folder.rglob("index.html") if index.parent.name != "prelude"):
+        print(f"// {'::'.join(module.relative_to(folder.parent).parts)}")
+        for page in sorted(page for page in module.glob("*.*.html") if page.name not in BORROWED):
+            for at, line in enumerate(signatures(page.read_text())):
+                print(line if at == 0 else f"    {line}")
     prelude = re.findall(r'<dt id="reexport\.(\w+)"', (folder / "prelude/index.html").read_text())
     prelude += [page.name.split(".")[1] for page in folder.glob("prelude/*.*.html")]
     print(f"pub mod prelude {{ {', '.join(sorted(prelude))} }}")

@@ -2,7 +2,15 @@
 
 use super::{CONTINUES, cursors, routine};
 use crate::math;
-use crate::simd::LANES;
+use crate::simd::{LANES, Simd};
+
+/// Does what [`super::fetch_flags`] ask of vector number `at`, for the operands after the first `used`.
+#[inline(always)]
+unsafe fn fetch<S: Simd>(operands: [*const u8; 3], used: usize, flags: usize, at: usize) {
+    for (number, spare) in operands.iter().enumerate().skip(used) {
+        S::prefetch(spare.wrapping_add(at * (flags >> (8 * number) & 0xff)));
+    }
+}
 
 /// Names how an element type is held in memory and moved to and from a vector.
 macro_rules! elements {
@@ -32,15 +40,18 @@ macro_rules! maps {
             cursors!(operands, flags, $unroll * LANES; $($operand: element!($kind)),*);
             let mut output = output.cast::<element!($result)>();
             let rounds = if $unroll > 1 { n / ($unroll * LANES) } else { 0 };
-            for _ in 0..rounds {
+            let used = [$(stringify!($operand)),*].len();
+            for round in 0..rounds {
                 $(let $operand = $operand.take($unroll * LANES);)*
                 for vector in 0..$unroll {
+                    fetch::<S>(operands, used, flags, round * $unroll + vector);
                     $(let $operand = element!($kind load $operand.add(vector * LANES));)*
                     element!($result store output, $value);
                     output = output.add(LANES);
                 }
             }
-            for _ in rounds * $unroll..n / LANES {
+            for at in rounds * $unroll..n / LANES {
+                fetch::<S>(operands, used, flags, at);
                 $(let $operand = element!($kind load $operand.take(LANES));)*
                 element!($result store output, $value);
                 output = output.add(LANES);
@@ -68,6 +79,8 @@ maps! {
     EQ(a: f32, b: f32) -> bool = S::eq(a, b);
     NE(a: f32, b: f32) -> bool = S::ne(a, b);
     FMA(a: f32, b: f32, c: f32) -> f32 = S::fma(a, b, c);
+    SUBTRACT_PRODUCT(a: f32, b: f32, c: f32) -> f32 = S::fma(S::neg(a), b, c);
+    SUBTRACT_FROM_PRODUCT(a: f32, b: f32, c: f32) -> f32 = S::fma(a, b, S::neg(c));
     SELECT(mask: bool, a: f32, b: f32) -> f32 = S::select(mask, a, b);
     FROM_BOOL(mask: bool) -> f32 = S::select(mask, S::splat(1.0), S::splat(0.0));
 }
@@ -78,6 +91,8 @@ maps! {
     ROUND(a: f32) -> f32 = S::round(a);
     SQRT(a: f32) -> f32 = S::sqrt(a);
     EXP(a: f32) -> f32 = math::exp::<S>(a);
+    EXP_OF_DIFFERENCE(a: f32, b: f32) -> f32 = math::exp::<S>(S::sub(a, b));
+    LOGISTIC(a: f32) -> f32 = S::div(S::splat(1.0), S::add(S::splat(1.0), math::exp::<S>(S::neg(a))));
     EXPM1(a: f32) -> f32 = math::expm1::<S>(a);
     LOG(a: f32) -> f32 = math::log::<S>(a);
     LOG1P(a: f32) -> f32 = math::log1p::<S>(a);
@@ -99,17 +114,18 @@ macro_rules! reductions {
         routine!($name, |n, output, operands, flags| {
             cursors!(operands, flags, 4 * LANES; a: f32);
             let identity = S::splat($identity);
-            // Four chains hide the operation's latency.
+            // Four chains hide the operation's latency. Each is the second operand, which no test for NaN waits for.
             let mut chains = [identity; 4];
-            for _ in 0..n / (4 * LANES) {
+            for round in 0..n / (4 * LANES) {
                 let vectors = a.take(4 * LANES);
                 for (vector, chain) in chains.iter_mut().enumerate() {
-                    *chain = S::$combine(*chain, S::load(vectors.add(vector * LANES)));
+                    fetch::<S>(operands, 1, flags, 4 * round + vector);
+                    *chain = S::$combine(S::load(vectors.add(vector * LANES)), *chain);
                 }
             }
             let mut lanes = S::$combine(S::$combine(chains[0], chains[1]), S::$combine(chains[2], chains[3]));
             for _ in 0..n / LANES % 4 {
-                lanes = S::$combine(lanes, S::load(a.take(LANES)));
+                lanes = S::$combine(S::load(a.take(LANES)), lanes);
             }
             let rest = n % LANES;
             if rest > 0 {

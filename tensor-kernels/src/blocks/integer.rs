@@ -72,6 +72,18 @@ routine!(
     }
 );
 
+routine!(
+    /// Whether the count from its first operand equals its second. Both are uniform.
+    AT,
+    |n, output, operands, _| {
+        let at = (*operands[1].cast::<i64>()).wrapping_sub(*operands[0].cast()) as u64;
+        output.write_bytes(0, n);
+        if at < n as u64 {
+            *output.add(at as usize) = 1;
+        }
+    }
+);
+
 macro_rules! reductions {
     ($($name:ident: $identity:expr, $combine:ident;)*) => {$(
         routine!($name, |n, output, operands, flags| {

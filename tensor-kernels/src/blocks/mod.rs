@@ -13,7 +13,8 @@ use core::mem::MaybeUninit;
 use crate::simd::PerIsa;
 
 /// Computes `n` elements of `output` from up to three operands. Bit `i` of `flags` says that operand `i` is one element,
-/// which stands for `n` equal ones; see also [`CONTINUES`].
+/// which stands for `n` equal ones; see also [`CONTINUES`]. An operand that the operation has no use for is `output`, or
+/// else see [`fetch_flags`].
 ///
 /// # Safety
 ///
@@ -27,6 +28,15 @@ pub type Routines = PerIsa<Routine>;
 
 /// The flag that makes a reduction add to the result of the blocks before.
 pub const CONTINUES: usize = 1 << 3;
+
+/// The bytes of a vector of floats.
+pub const WHOLE_FETCH: usize = 64;
+
+/// The flags that make a routine of [`float`] fetch memory into the cache from a spare `operand`, moving on by `bytes`
+/// with each vector. That memory need not exist.
+pub const fn fetch_flags(operand: usize, bytes: usize) -> usize {
+    bytes << (8 * operand)
+}
 
 /// An operand that is read some elements at a time. A uniform one is spread over as many and never advances, so that
 /// one loop serves every mix of operands.

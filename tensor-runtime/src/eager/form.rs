@@ -39,6 +39,7 @@ pub(crate) enum Input {
 pub(crate) enum Operation {
     /// On `f32` or `i64`; or `And`, `Or` or `Xor` on `bool`. Never a cast or `Not`.
     Map(MapOp),
+    Compound(Compound),
     FloorDiv,
     /// Between `f32` and a 16-bit float, between `i64` and `f32`, `i32` or `u8`, or from `bool` to `f32` or `i64`.
     Convert,
@@ -57,6 +58,21 @@ pub(crate) enum Operation {
     Scatter,
 }
 
+/// What would otherwise take several instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Compound {
+    /// `1 / (1 + exp(-a))`.
+    Logistic,
+    /// `exp(a - b)`.
+    ExpOfDifference,
+    /// `c - a * b`.
+    SubtractProduct,
+    /// `a * b - c`.
+    SubtractFromProduct,
+    /// Whether the sweep's variable equals a uniform: `(start, position)`.
+    At,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Instruction {
     pub operation: Operation,
@@ -72,6 +88,9 @@ pub(crate) struct Sweep {
     pub start: Temp,
     pub block: usize,
     pub body: Vec<Instruction>,
+    /// Memory to fetch into the cache meanwhile.
+    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "one operator alone keeps memory busy"))]
+    pub ahead: Vec<Temp>,
 }
 
 #[derive(Debug)]
@@ -121,6 +140,11 @@ impl Function {
         let size = to.size().ilog2() as usize;
         match instruction.operation {
             Operation::Map(op) => map(op, from),
+            Operation::Compound(Compound::Logistic) => &float::LOGISTIC,
+            Operation::Compound(Compound::ExpOfDifference) => &float::EXP_OF_DIFFERENCE,
+            Operation::Compound(Compound::SubtractProduct) => &float::SUBTRACT_PRODUCT,
+            Operation::Compound(Compound::SubtractFromProduct) => &float::SUBTRACT_FROM_PRODUCT,
+            Operation::Compound(Compound::At) => &integer::AT,
             Operation::FloorDiv => &integer::FLOOR_DIV,
             Operation::Convert => conversion(from, to),
             Operation::Count => &integer::COUNT,

@@ -11,7 +11,7 @@ use tensor_ir::graph::{MapOp, ReduceOp, Scalar};
 use tensor_ir::kernel::{self, Expr, Kernel, Memory, Stmt, Value};
 
 use super::form::{Function, Input, Instruction, Operation, Place, Step, Sweep, Temp};
-use super::placement;
+use super::{combine, placement};
 
 /// Lowers `statements`, the body or the finish of `kernel`.
 pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt]) -> Function {
@@ -335,9 +335,11 @@ impl Lowering<'_> {
         let (length, start) = (self.index(&sweep.length), self.temp(DType::I64, self.depth()));
         self.sweep = Some(OpenSweep { var: sweep.var, start, body: Vec::new() });
         self.statements(&sweep.body);
+        let ahead = sweep.ahead.iter().map(|(buffer, index)| self.access(&Memory::Buffer(*buffer), index).0).collect();
         let mut body = self.sweep.take().map(|open| open.body).unwrap_or_default();
+        combine::combine(&self.function, &mut body);
         let block = placement::place(&mut self.function, &mut body);
-        self.close(Step::Sweep(Sweep { length, start, block, body }));
+        self.close(Step::Sweep(Sweep { length, start, block, body, ahead }));
 
         for statement in &sweep.body {
             let Stmt::Reduce { op, result, .. } = statement else { continue };

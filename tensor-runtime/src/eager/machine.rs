@@ -100,7 +100,7 @@ impl Assembler<'_> {
         let step = |step: &form::Step| match *step {
             form::Step::Once(ref instruction) => self.once(instruction),
             form::Step::For { counter, count, ref body } => Step::For { counter, count, body: self.steps(body) },
-            form::Step::Sweep(form::Sweep { length, start, block, ref body }) => {
+            form::Step::Sweep(form::Sweep { length, start, block, ref body, .. }) => {
                 let body = body.iter().map(|instruction| self.call(instruction, block)).collect();
                 Step::Sweep { length, start, block, body }
             }

@@ -1,5 +1,6 @@
 //! The eager backend: interprets a kernel block by block, with one precompiled routine for each operation.
 
+mod combine;
 pub(crate) mod form;
 pub(crate) mod lower;
 mod machine;

@@ -15,9 +15,10 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use tensor_abi::DType;
 use tensor_ir::graph::MapOp;
 use tensor_ir::kernel::{Kernel, Stmt};
-use tensor_kernels::blocks::CONTINUES;
+use tensor_kernels::blocks::{CONTINUES, WHOLE_FETCH, fetch_flags};
 use tensor_kernels::simd::Isa;
 
+use super::fetch::{self, Fetch};
 use super::stages::{self, Stage};
 use crate::eager::form::{Function, Input, Instruction, Operation, Place, Step, Sweep, Temp};
 use crate::eager::{lower::lower, placement};
@@ -234,7 +235,7 @@ impl Translator<'_> {
         } else if let Some(value) = self.integer_operation(instruction) {
             value
         } else {
-            self.call(instruction, block);
+            self.call(instruction, block, &[]);
             let (address, offset) = self.address(output, block);
             self.load_one(dtype, address, offset)
         };
@@ -289,7 +290,7 @@ impl Translator<'_> {
         Some(self.builder.ins().bxor(quotient, sign))
     }
 
-    fn call(&mut self, instruction: &Instruction, block: Block) {
+    fn call(&mut self, instruction: &Instruction, block: Block, fetches: &[Fetch]) {
         let mut arguments = vec![block.length];
         for (position, &temp) in [instruction.output].iter().chain(&instruction.operands).enumerate() {
             let (base, offset) = self.address(temp, block);
@@ -299,10 +300,18 @@ impl Translator<'_> {
             }
             arguments.push(if offset == 0 { base } else { self.builder.ins().iadd_imm_s(base, i64::from(offset)) });
         }
-        arguments.resize(5, block.length);
-        let mut flags = self.integer(self.function.flags(instruction));
+        let mut constant_flags = self.function.flags(instruction);
+        for fetch in fetches {
+            constant_flags |= fetch_flags(arguments.len() - 2, fetch.count);
+            let scaled = self.builder.ins().imul_imm_s(block.length, fetch.first as i64);
+            let first = self.builder.ins().sshr_imm_s(scaled, i64::from(WHOLE_FETCH.ilog2()));
+            let base = self.address(fetch.stream, block).0;
+            arguments.push(self.element(base, first, self.function.dtype(fetch.stream)));
+        }
+        arguments.resize(5, arguments[1]);
+        let mut flags = self.integer(constant_flags);
         if let (Operation::Reduce(_), Some(start)) = (instruction.operation, block.start) {
-            let continued = self.integer(self.function.flags(instruction) | CONTINUES);
+            let continued = self.integer(constant_flags | CONTINUES);
             flags = self.builder.ins().select(start, continued, flags);
         }
         arguments.push(flags);
@@ -318,13 +327,13 @@ impl Translator<'_> {
         let length = self.builder.ins().smax(length, zero);
         let divisor = known.filter(|&length| length > 0).map_or(1, |length| 1 << length.trailing_zeros().min(6));
         let stages = stages::divide(self.function, &sweep.body, known.unwrap_or(usize::MAX).min(sweep.block), self.isa);
-        let last_uses = placement::last_uses(&sweep.body);
+        let (last_uses, fetches) = (placement::last_uses(&sweep.body), fetch::share(self.function, sweep, &stages));
         let run = |this: &mut Self, block: Block| {
             this.values.insert(sweep.start, block.start.unwrap_or(zero));
             let mut results = Vec::new();
             for stage in &stages {
                 match stage {
-                    Stage::Call(at) => this.call(&sweep.body[*at], block),
+                    Stage::Call(at) => this.call(&sweep.body[*at], block, &fetches[*at]),
                     Stage::Loop(range) => {
                         let escapes = |temp| last_uses.get(&temp).is_some_and(|&last| last >= range.end);
                         results.extend(this.fused(&sweep.body[range.clone()], block, &escapes));

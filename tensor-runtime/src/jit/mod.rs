@@ -4,6 +4,7 @@
 //! calls the precompiled routines, which are as wide as the processor, for the rest.
 
 mod control;
+mod fetch;
 mod lanes;
 mod stages;
 

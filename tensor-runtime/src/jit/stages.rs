@@ -54,7 +54,7 @@ pub(super) fn has_lanes(function: &Function, instruction: &Instruction) -> bool 
 /// In tenths of a cycle: starting a call and a loop, and a loop's load or store of sixteen floats and of sixteen `bool`s.
 const CALL: usize = 120;
 const LOOP: usize = 30;
-const FLOATS: usize = 6;
+const FLOATS: usize = 16;
 const MASKS: usize = 40;
 
 /// Estimates, in tenths of a cycle, of what sixteen elements take in a routine and in Cranelift's loop.
@@ -64,7 +64,7 @@ fn costs(instruction: &Instruction, isa: Isa) -> (usize, usize) {
         Operation::Map(MapOp::Sqrt) => (60, 180),
         Operation::Map(MapOp::Max | MapOp::Min) | Operation::Reduce(ReduceOp::Max | ReduceOp::Min) => (15, 40),
         Operation::Copy => (12, 0),
-        _ => (12, 6),
+        _ => (12, 12),
     };
     let registers = match isa {
         Isa::Avx512 => 1,

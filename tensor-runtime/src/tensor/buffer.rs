@@ -26,6 +26,18 @@ unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
+/// Streaming through small pages stalls at each one. Only huge pages that lie wholly inside are asked for.
+#[cfg(all(target_os = "linux", not(miri)))]
+fn prefer_huge_pages(start: NonNull<u8>, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let before = start.addr().get().wrapping_neg() % HUGE_PAGE;
+    let length = bytes.saturating_sub(before) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range is inside the buffer, and the advice changes no contents. A refusal only costs speed.
+        unsafe { libc::madvise(start.as_ptr().add(before).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
 impl Buffer {
     /// Aligned by hand: at a low alignment the system hands out zeroed pages without touching them.
     pub(crate) fn zeroed(capacity: usize) -> Result<Buffer> {
@@ -35,6 +47,8 @@ impl Buffer {
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failure)?;
         // SAFETY: the padding is less than the `ALIGNMENT` bytes that were added.
         let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % ALIGNMENT) };
+        #[cfg(all(target_os = "linux", not(miri)))]
+        prefer_huge_pages(start, capacity);
         Ok(Buffer::new(start, capacity, allocation, layout))
     }
 

@@ -14,28 +14,41 @@ pub const MAX_RUNS: usize = 3;
 /// runs come first and have extent 1 and stride 0. Strides count elements and may be zero or negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis<I> {
+    /// The length of each run.
     pub extents: [I; MAX_RUNS],
+    /// The step of each run.
     pub strides: [I; MAX_RUNS],
 }
 
 /// A batch of matrices: element `(b, i, j)` lies at `data + batch(b) + rows(i) + columns(j)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Matrix<I, P> {
+    /// The element whose indices are all 0.
     pub data: P,
+    /// How the elements are stored.
     pub dtype: DType,
+    /// From one matrix to the next.
     pub batch: Axis<I>,
+    /// From one row to the next.
     pub rows: Axis<I>,
+    /// From one column to the next.
     pub columns: Axis<I>,
 }
 
 /// `left [batches, m, k]` times `right [batches, k, n]`. Each operand is any float type. Any size may be zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Product<I, P> {
+    /// The number of products.
     pub batches: I,
+    /// The rows of each result.
     pub m: I,
+    /// The length of each sum.
     pub k: I,
+    /// The columns of each result.
     pub n: I,
+    /// `[batches, m, k]`.
     pub left: Matrix<I, P>,
+    /// `[batches, k, n]`.
     pub right: Matrix<I, P>,
     /// Contiguous `f32 [batches, m, n]`. Without it, each finished tile goes to the kernel's body: the epilogue.
     pub output: Option<P>,
@@ -47,17 +60,27 @@ pub struct Product<I, P> {
 /// except in `mask`. A row that attends to nothing gives zeros and a `log_sum` of minus infinity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention<I, P> {
+    /// The number of query heads in all.
     pub batches: I,
+    /// How many of them share a key head.
     pub group: I,
+    /// The rows of `q`.
     pub queries: I,
+    /// The rows of `k` and `v`.
     pub keys: I,
+    /// The columns of `q` and `k`.
     pub depth: I,
+    /// The columns of `v`.
     pub value_depth: I,
+    /// The factor of the scores.
     pub scale: f32,
     /// Query `i` attends to keys `0..=i + keys - queries`.
     pub causal: bool,
+    /// `[batches, queries, depth]`.
     pub q: Matrix<I, P>,
+    /// `[batches / group, keys, depth]`.
     pub k: Matrix<I, P>,
+    /// `[batches / group, keys, value_depth]`.
     pub v: Matrix<I, P>,
     /// `bool [batches, queries, keys]`; true attends.
     pub mask: Option<Matrix<I, P>>,
@@ -72,22 +95,31 @@ pub struct Attention<I, P> {
 /// The `f32` operands of attention's gradient: `d_output` is read, the others are overwritten.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AttentionGradient<I, P> {
+    /// Of the shape of the output.
     pub d_output: Matrix<I, P>,
+    /// Of the shape of `q`.
     pub dq: Matrix<I, P>,
+    /// Of the shape of `k`.
     pub dk: Matrix<I, P>,
+    /// Of the shape of `v`.
     pub dv: Matrix<I, P>,
 }
 
 /// What divides a kernel into tasks.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "plans are static data, with no allocator to box a variant")]
+#[non_exhaustive]
 pub enum Driver<I, P> {
     /// The body runs once for each task, in any order. `work` estimates the cycles of all of them together.
     Grid {
+        /// How many there are.
         tasks: I,
+        /// A hint for whether threads repay their start.
         work: I,
     },
+    /// The body is the epilogue, if it has one.
     Product(Product<I, P>),
+    /// It has no body.
     Attention(Attention<I, P>),
 }
 
@@ -122,6 +154,7 @@ impl<I, P> Matrix<I, P> {
 
 impl<I, P> Product<I, P> {
     #[inline(always)]
+    #[doc(hidden)]
     pub fn resolve<R: Resolve<I, P>>(&self, r: &mut R) -> Product<R::Integer, R::Pointer> {
         Product {
             batches: r.integer(&self.batches),
@@ -136,6 +169,7 @@ impl<I, P> Product<I, P> {
 }
 
 impl<I, P> Attention<I, P> {
+    #[doc(hidden)]
     pub fn resolve<R: Resolve<I, P>>(&self, r: &mut R) -> Attention<R::Integer, R::Pointer> {
         Attention {
             batches: r.integer(&self.batches),
@@ -163,6 +197,7 @@ impl<I, P> Attention<I, P> {
 }
 
 impl<I, P> Driver<I, P> {
+    #[doc(hidden)]
     pub fn resolve<R: Resolve<I, P>>(&self, r: &mut R) -> Driver<R::Integer, R::Pointer> {
         match self {
             Self::Grid { tasks, work } => Driver::Grid { tasks: r.integer(tasks), work: r.integer(work) },

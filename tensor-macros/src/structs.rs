@@ -146,6 +146,7 @@ impl Schema<'_> {
                 let index = syn::Index::from(index.expect("a struct's leaves use only its open sizes"));
                 quote!(#rt::Number::Size(#index))
             }
+            _ => unreachable!(),
         }
     }
 

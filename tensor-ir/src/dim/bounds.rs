@@ -63,6 +63,7 @@ impl Atom {
     }
 }
 
+#[doc(hidden)]
 impl Dim {
     /// Whether `self >= 0` is proved for every value of the symbols. False means "not known".
     pub fn is_non_negative(&self) -> bool {

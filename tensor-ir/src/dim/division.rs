@@ -21,6 +21,7 @@ impl Term {
     }
 }
 
+#[doc(hidden)]
 impl Dim {
     fn all_terms(&self) -> impl Iterator<Item = Term> {
         let constant = (self.constant != 0).then_some(Term { factors: Vec::new(), coefficient: self.constant });

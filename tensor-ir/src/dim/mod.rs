@@ -18,6 +18,7 @@ pub struct Var(pub u32);
 
 /// A factor that is not a polynomial of anything simpler.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Atom {
     /// A size given at run time; never negative.
     Symbol(Arc<str>),
@@ -25,14 +26,19 @@ pub enum Atom {
     Var(Var),
     /// Rounds down, and is 0 for a divisor of 0.
     Div(Dim, Dim),
+    /// The lesser.
     Min(Dim, Dim),
+    /// The greater.
     Max(Dim, Dim),
 }
 
 /// A coefficient times sorted factors.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub struct Term {
+    /// Never empty.
     pub factors: Vec<Atom>,
+    /// Never zero.
     pub coefficient: i64,
 }
 
@@ -44,21 +50,27 @@ pub struct Dim {
 }
 
 impl Dim {
+    /// The constant 0.
     pub const ZERO: Dim = Dim::constant(0);
+    /// The constant 1.
     pub const ONE: Dim = Dim::constant(1);
 
+    /// A size that is known while compiling.
     pub const fn constant(constant: i64) -> Dim {
         Dim { terms: None, constant }
     }
 
+    #[doc(hidden)]
     pub fn symbol(name: &str) -> Dim {
         Atom::Symbol(name.into()).into()
     }
 
+    #[doc(hidden)]
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
         dims.into_iter().fold(Dim::ONE, |product, dim| &product * dim)
     }
 
+    /// The value, if it is known while compiling.
     pub fn as_const(&self) -> Option<i64> {
         if self.terms.is_none() { Some(self.constant) } else { None }
     }
@@ -68,6 +80,7 @@ impl Dim {
         self.terms.is_none() && self.constant == value
     }
 
+    #[doc(hidden)]
     pub fn as_atom(&self) -> Option<&Atom> {
         match self.terms() {
             [Term { factors, coefficient: 1 }] if self.constant == 0 && factors.len() == 1 => Some(&factors[0]),
@@ -83,6 +96,7 @@ impl Dim {
         }
     }
 
+    /// What is added to the terms.
     pub fn constant_term(&self) -> i64 {
         self.constant
     }
@@ -110,11 +124,13 @@ impl Dim {
         }
     }
 
+    /// Whether `var` occurs anywhere in it.
     pub fn uses(&self, var: Var) -> bool {
         self.terms().iter().any(|term| term.factors.iter().any(|atom| atom.uses(var)))
     }
 
     /// Replaces the symbols and variables for which `value` answers.
+    #[doc(hidden)]
     pub fn substitute(&self, value: &dyn Fn(&Atom) -> Option<Dim>) -> Dim {
         let mut sum = Dim::constant(self.constant);
         for term in self.terms() {
@@ -148,6 +164,7 @@ impl Dim {
     }
 
     /// A typical value, for weighing choices that are right at any size.
+    #[doc(hidden)]
     pub fn estimate(&self) -> i64 {
         self.evaluate(&|_| 64)
     }
@@ -179,6 +196,7 @@ impl Atom {
         }
     }
 
+    /// Whether it is `var`, or holds it.
     pub fn uses(&self, var: Var) -> bool {
         match self {
             Atom::Symbol(_) => false,

@@ -9,44 +9,70 @@ use crate::dim::Dim;
 ///
 /// Arithmetic takes `f32` or integers and never a 16-bit float: those are only stored, viewed and cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum MapOp {
+    /// `-x`.
     Neg,
+    /// `|x|`.
     Abs,
+    /// Rounds down.
     Floor,
+    /// Rounds up.
     Ceil,
     /// Ties go to the even integer.
     Round,
+    /// The square root.
     Sqrt,
+    /// `e^x`.
     Exp,
+    /// `e^x - 1`.
     Expm1,
+    /// The natural logarithm.
     Log,
+    /// `log(1 + x)`.
     Log1p,
+    /// The sine of radians.
     Sin,
+    /// The cosine of radians.
     Cos,
+    /// The hyperbolic tangent.
     Tanh,
+    /// The error function.
     Erf,
     /// Of `bool`, or the bits of an integer; so too `And`, `Or` and `Xor`.
     Not,
     /// Floats to integers saturate, NaN giving 0; integers wrap; to `bool` is `!= 0`. A 16-bit float is cast only to
     /// and from `f32`.
     Cast(DType),
+    /// `a + b`. Integers wrap.
     Add,
+    /// `a - b`. Integers wrap.
     Sub,
+    /// `a * b`. Integers wrap.
     Mul,
     /// Integers truncate, wrap, and give 0 for a divisor of 0; so too `Rem`.
     Div,
+    /// The remainder, with the sign of the dividend.
     Rem,
     /// Of `f32`, as C's `powf`.
     Pow,
     /// NaN passes through; so too `Min`.
     Max,
+    /// The lesser.
     Min,
+    /// `a & b`.
     And,
+    /// `a | b`.
     Or,
+    /// `a ^ b`.
     Xor,
+    /// `a < b`.
     Lt,
+    /// `a <= b`.
     Le,
+    /// `a == b`.
     Eq,
+    /// `a != b`, which is true of NaN.
     Ne,
     /// `(key: i64, counter: i64) -> i64`: Threefry-2x32 with 20 rounds, low words first.
     Hash,
@@ -60,6 +86,7 @@ pub enum MapOp {
 }
 
 impl MapOp {
+    /// The number of operands.
     pub fn arity(self) -> usize {
         use MapOp::*;
         match self {
@@ -80,11 +107,13 @@ impl MapOp {
         }
     }
 
+    #[doc(hidden)]
     pub fn is_comparison(self) -> bool {
         matches!(self, MapOp::Lt | MapOp::Le | MapOp::Eq | MapOp::Ne)
     }
 
     /// Roughly the instructions that it takes.
+    #[doc(hidden)]
     pub fn cost(self) -> i64 {
         use MapOp::*;
         match self {
@@ -108,14 +137,20 @@ impl MapOp {
 
 /// Over `f32`, `i32`, `i64` or `u8`, keeping the type. `any` and `all` cast to `f32` first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ReduceOp {
+    /// Of no elements it is 0.
     Sum,
+    /// Of no elements it is 1.
     Prod,
+    /// NaN passes through.
     Max,
+    /// NaN passes through.
     Min,
 }
 
 impl ReduceOp {
+    /// The operator that joins two partial results.
     pub fn combine(self) -> MapOp {
         match self {
             ReduceOp::Sum => MapOp::Add,

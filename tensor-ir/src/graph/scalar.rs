@@ -7,10 +7,13 @@ use tensor_abi::DType;
 
 /// A constant element. Floats compare by their bits, so NaN equals itself and `0.0` is not `-0.0`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Scalar {
+    /// Of any float type.
     Float(f32),
     /// Of any integer type, and within its range.
     Int(i64),
+    /// A truth value.
     Bool(bool),
 }
 

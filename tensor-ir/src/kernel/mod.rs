@@ -28,23 +28,33 @@ pub const TILE_STRIDE: Var = Var(4);
 /// Variables from here on are defined by statements.
 pub const FIRST_LOCAL: u32 = 5;
 
+/// Where a load or a store goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Memory {
     /// `Kernel::buffers[n]`.
     Buffer(usize),
     /// Memory private to the task, from `offset` bytes past `Task::scratch`. The offset uses symbols only.
     /// Each such block is padded to a multiple of [`tensor_abi::LANES`] elements.
-    Scratch { offset: Dim, dtype: DType },
+    Scratch {
+        /// In bytes.
+        offset: Dim,
+        /// The type of its elements.
+        dtype: DType,
+    },
 }
 
 /// How a value is computed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Expr {
+    /// Of the type that `Kernel::values` gives the value.
     Const(Scalar),
     /// An index as an `i64`.
     Index(Dim),
     /// The element at that index.
     Load(Memory, Dim),
+    /// An operator on earlier values.
     Map(MapOp, Vec<Value>),
 }
 
@@ -53,43 +63,58 @@ pub enum Expr {
 /// Its body holds no loop. Whatever does not vary with `var` has been computed before it, so every value defined in
 /// the body varies and every value from outside is uniform.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Sweep {
     /// Runs over `0..length`. The length may be zero.
     pub var: Var,
+    /// The number of iterations.
     pub length: Dim,
     /// Whether the body is fit for float vectors. If so it has no `Bind`; loads and stores are of floats or `bool`,
     /// at indices linear in `var`; reductions are of `f32`; and its only integers are `Expr::Index`es that step by 1,
     /// used only in a comparison with a uniform `i64` or as the counter of a `Uniform` with a uniform key.
     pub vector: bool,
+    /// One iteration.
     pub body: Vec<Stmt>,
     /// A hint: each iteration may fetch these elements of these buffers into the cache. They need not exist.
     pub ahead: Vec<(usize, Dim)>,
 }
 
+/// One step of a task.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Stmt {
+    /// Defines a value.
     Let(Value, Expr),
     /// Makes an `i32` or `i64`, known to be in range, usable in indices.
     Bind(Var, Value),
+    /// Writes a value to the element at that index.
     Store(Memory, Dim, Value),
     /// Only in a sweep: combines `value` over all iterations, in a fixed order of the backend's choice. `result` is
     /// defined after the sweep, in the block around it.
     Reduce {
+        /// How two values are joined.
         op: ReduceOp,
+        /// What each iteration gives.
         value: Value,
+        /// The value that it defines.
         result: Value,
     },
     /// Runs the body in order for `var` in `0..count`.
     For {
+        /// The counter.
         var: Var,
+        /// It may be zero.
         count: Dim,
+        /// One round.
         body: Vec<Stmt>,
     },
+    /// An innermost loop.
     Sweep(Sweep),
 }
 
 /// Code that one or more launches share.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Kernel {
     /// The element type of each buffer argument. Two arguments never overlap unless both are only read.
     pub buffers: Vec<DType>,
@@ -104,10 +129,12 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The type of a value.
     pub fn dtype(&self, value: Value) -> DType {
         self.values[value.0 as usize]
     }
 
+    /// The type that elements are stored as there.
     pub fn element(&self, memory: &Memory) -> DType {
         match memory {
             Memory::Buffer(buffer) => self.buffers[*buffer],
@@ -128,6 +155,7 @@ pub fn walk<'a>(block: &'a [Stmt], visit: &mut dyn FnMut(&'a Stmt)) {
 
 impl Stmt {
     /// Visits the atoms of this statement's own indices, not those of a loop's body.
+    #[doc(hidden)]
     pub fn visit_atoms(&self, visit: &mut dyn FnMut(&Atom)) {
         match self {
             Stmt::Let(_, Expr::Load(memory, index)) | Stmt::Store(memory, index, _) => {

@@ -7,6 +7,7 @@ use crate::graph::{MapOp, Node, Op, Scalar};
 
 impl Rewriter<'_> {
     /// The one value in every element of `node`, if it is known.
+    #[doc(hidden)]
     pub fn fold(&self, node: &Node) -> Option<Scalar> {
         match &node.op {
             _ if node.dtype.is_half() => None,
@@ -27,6 +28,7 @@ impl Rewriter<'_> {
 
 impl MapOp {
     /// The result as a `dtype`, for the operators that every backend rounds alike.
+    #[doc(hidden)]
     pub fn fold(self, operands: &[Scalar], dtype: DType) -> Option<Scalar> {
         use MapOp::*;
         use Scalar::{Bool, Float, Int};

@@ -235,6 +235,7 @@ fn reach_below(driver: &Driver<i64, Slice<'_, wgpu::Buffer>>, slice: Slice<'_, w
             let d_output = all.gradient.as_ref().map(|gradient| &gradient.d_output);
             [&all.q, &all.k, &all.v, &all.output].into_iter().chain(&all.mask).chain(d_output).collect()
         }
+        _ => unreachable!(),
     };
     let along = |axis: &Axis<i64>| -> i64 {
         axis.extents.iter().zip(axis.strides).map(|(extent, stride)| (extent - 1).max(0) * -stride.min(0)).sum()

@@ -36,7 +36,8 @@ use crate::error::{Error, ErrorKind, Result, error};
 use crate::tensor::AnyTensor;
 use crate::tree::Leaves;
 
-/// The kernel form that a [`DeviceBackend`] consumes. It follows the compiler, and may change in any minor release.
+/// The kernel form that a [`DeviceBackend`] consumes. Later releases may add to it, so a backend refuses what it does
+/// not know.
 pub mod ir {
     pub use tensor_abi::{Attention, AttentionGradient, Axis, Driver, Matrix, Product};
     pub use tensor_ir::dim::{Atom, Dim, Term, Var};

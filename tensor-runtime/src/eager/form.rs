@@ -201,6 +201,7 @@ fn reduction(op: ReduceOp, operand: DType) -> &'static Routines {
         ReduceOp::Prod => (&float::PRODUCT, &integer::PRODUCT),
         ReduceOp::Max => (&float::GREATEST, &integer::GREATEST),
         ReduceOp::Min => (&float::LEAST, &integer::LEAST),
+        _ => unreachable!(),
     };
     if operand == DType::F32 { of_floats } else { of_integers }
 }

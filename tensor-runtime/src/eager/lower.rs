@@ -96,6 +96,7 @@ impl Lowering<'_> {
             Scalar::Float(x) => (DType::F32, &x.to_ne_bytes()),
             Scalar::Int(x) => (DType::I64, &x.to_ne_bytes()),
             Scalar::Bool(x) => (DType::Bool, &[u8::from(x)]),
+            _ => unreachable!(),
         };
         bytes[..element.len()].copy_from_slice(element);
         self.input(Input::Const(bytes), dtype)
@@ -163,6 +164,7 @@ impl Lowering<'_> {
             Atom::Div(a, b) => (Operation::FloorDiv, a, b),
             Atom::Min(a, b) => (Operation::Map(MapOp::Min), a, b),
             Atom::Max(a, b) => (Operation::Map(MapOp::Max), a, b),
+            _ => unreachable!(),
         };
         let operands = [self.index(a), self.index(b)];
         self.pure(operation, DType::I64, &operands)
@@ -190,6 +192,7 @@ impl Lowering<'_> {
                 let scratch = self.input(Input::Task(offset_of!(Task, scratch)), DType::I64);
                 self.displace(scratch, offset)
             }
+            _ => unreachable!(),
         };
         let regions = self.regions.len();
         let region = *self.regions.entry(base).or_insert(regions);
@@ -288,6 +291,7 @@ impl Lowering<'_> {
                 self.push(self.depth(), load, output, &[&[view], &others[..]].concat());
                 output
             }
+            _ => unreachable!(),
         }
     }
 
@@ -322,6 +326,7 @@ impl Lowering<'_> {
                     self.close(Step::For { counter, count, body });
                 }
                 Stmt::Sweep(sweep) => self.sweep(sweep),
+                _ => unreachable!(),
             }
         }
     }

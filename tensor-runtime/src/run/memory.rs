@@ -60,6 +60,7 @@ const fn scratch(mut steps: &[Step], sizes: Sizes<'_>, mut most: Scratch) -> Scr
                     let (queries, keys) = (sizes.get(a.queries), sizes.get(a.keys));
                     most.max(attention::scratch(queries, keys, sizes.get(a.depth), sizes.get(a.value_depth)))
                 }
+                _ => unreachable!(),
             },
             Step::Inspect(_) => most,
             Step::Repeat { body, .. } => scratch(body.as_slice(), sizes, most),

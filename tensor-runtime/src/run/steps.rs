@@ -208,6 +208,7 @@ impl<O: Observer> Run<'_, O> {
                 // SAFETY: as above.
                 unsafe { attend(attention, &mut self.operands, team) }
             }
+            _ => unreachable!(),
         }
         if launch.finish {
             // SAFETY: these are the kernel's arguments, and all its tasks are done.

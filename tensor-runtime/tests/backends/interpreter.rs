@@ -67,6 +67,7 @@ impl Task<'_> {
         match memory {
             Memory::Buffer(buffer) => self.launch.buffers[*buffer],
             Memory::Scratch { offset, .. } => Slice { buffer: self.scratch, offset: self.index(offset) as usize },
+            _ => panic!("it does not know {memory:?}"),
         }
     }
 
@@ -82,6 +83,7 @@ impl Task<'_> {
                         }
                         Expr::Index(index) => self.index(index) as f32,
                         Expr::Const(_) => return Err("it has only floats".into()),
+                        _ => return Err("it does not know this part of a kernel".into()),
                     };
                     self.values.insert(*value, result);
                 }
@@ -103,6 +105,7 @@ impl Task<'_> {
                         self.run(body)?;
                     }
                 }
+                _ => return Err("it does not know this part of a kernel".into()),
             }
         }
         Ok(())
@@ -159,6 +162,7 @@ impl DeviceBackend for Interpreter {
                 run(&kernel.body, &[&[(ir::TASK_INDEX, row), (ir::TILE_COLUMN, column)], &sides[..]].concat())
             })?,
             Driver::Attention(_) => return Err("it has no attention".into()),
+            _ => return Err("it does not know this part of a kernel".into()),
         }
         run(&kernel.finish, &[])
     }

@@ -50,7 +50,9 @@ pub struct Shader {
 pub struct Unit<'a> {
     /// An identifier that no other unit of the program has.
     pub name: String,
+    /// What each task runs.
     pub kernel: &'a Kernel,
+    /// Which kind of launch runs it.
     pub driver: Driver<(), ()>,
 }
 
@@ -172,6 +174,7 @@ fn shader(name: String, kernel: &Kernel, driver: Option<&Driver<(), ()>>, dialec
         Some(Driver::Grid { .. }) => statements::task(&mut module, kernel, &kernel.body),
         Some(Driver::Product(product)) => routines::product(&mut module, kernel, &product.resolve(&mut numbering)),
         Some(Driver::Attention(attention)) => routines::attention(&mut module, &attention.resolve(&mut numbering)),
+        _ => unreachable!(),
     }
     module.line("}");
     let scratch = module.uses(Storage::Scratch);
@@ -181,6 +184,7 @@ fn shader(name: String, kernel: &Kernel, driver: Option<&Driver<(), ()>>, dialec
 
 impl Unit<'_> {
     /// The shader for the body, and that for the finish if there is one.
+    #[doc(hidden)]
     pub fn shaders(&self, dialect: Dialect) -> Vec<Shader> {
         let body = shader(self.name.clone(), self.kernel, Some(&self.driver), dialect);
         let finish = || shader(format!("{}_finish", self.name), self.kernel, None, dialect);

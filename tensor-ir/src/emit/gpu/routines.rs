@@ -26,6 +26,7 @@ pub fn tasks<P>(driver: &Driver<usize, P>) -> usize {
         Driver::Product(product) => product.batches * product.m.div_ceil(ROWS) * product.n.div_ceil(COLUMNS),
         Driver::Attention(Attention { batches, queries, gradient: None, .. }) => batches * queries,
         Driver::Attention(all) => all.batches * all.queries + all.batches / all.group.max(1) * all.keys,
+        _ => unreachable!(),
     }
 }
 

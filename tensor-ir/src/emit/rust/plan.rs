@@ -105,6 +105,7 @@ fn driver(driver: &Driver<Register, Address>) -> String {
             option(&product.output, address)
         ),
         Driver::Attention(it) => attention(it),
+        _ => unreachable!(),
     }
 }
 

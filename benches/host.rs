@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use tensor_dsl::prelude::*;
-use tensor_dsl::{Module, Result, Tensors, no_grad};
+use tensor_dsl::{Format, Module, Result, Stage, Tensors, no_grad};
 
 tensor! {
     pub struct Policy {
@@ -45,10 +45,14 @@ fn time(calls: u32, mut call: impl FnMut() -> Result<()>) -> Result<Duration> {
     Ok(samples[10])
 }
 
-/// This process's resident memory, where the system tells it.
-fn resident() -> String {
+/// An entry of this process's status, where the system tells it.
+fn status(entry: &str) -> String {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("unknown").trim().into()
+    status.lines().find_map(|line| line.strip_prefix(entry)).unwrap_or("unknown").trim().into()
+}
+
+fn resident() -> String {
+    status("VmRSS:")
 }
 
 fn batch(rows: usize, rng: &mut Rng) -> (Tensor, Tensor<i64>) {
@@ -106,6 +110,32 @@ fn long_chain() -> Result<String> {
     Ok(format!("two of a million steps take {:.1?}, leave {first} and {second}, and give {gradient}", start.elapsed()))
 }
 
+/// From text to emitted Rust, the best of three times.
+fn compile(source: &str, name: &str) -> Result<Duration> {
+    let once = |_| {
+        let start = Instant::now();
+        Module::parse(source)?.function(name)?.dump(Stage::Rust, Format::Text).map(|_| start.elapsed())
+    };
+    (0..3).map(once).try_fold(Duration::MAX, |best, time| Ok(best.min(time?)))
+}
+
+/// It comes first, since the peak is the whole process's.
+fn deep_models() -> Result<String> {
+    let at = |layers: usize| {
+        let source = include_str!("workloads/gpt.tensor").replace("128, 4, 4>", &format!("128, 4, {layers}>"));
+        Ok(format!("{layers} layers {:.0?} and {}", compile(&source, "gpt_step")?, status("VmHWM:")))
+    };
+    Ok(format!("compiling a GPT's step takes, for {}", [at(12)?, at(30)?, at(60)?, at(120)?].join("; ")))
+}
+
+fn long_scans() -> Result<String> {
+    let at = |steps: usize| {
+        let body = "grad(scan(zeros([8]), x, |h, x| ((w.matmul(h) + x).tanh(), ())).0.sum(), w)";
+        compile(&format!("pub fn f(w: f32[8, 8], x: f32[{steps}, 8]) -> _ {{ {body} }}"), "f")
+    };
+    Ok(format!("a gradient compiles in {:.2?} through 10 steps and in {:.2?} through 10,000", at(10)?, at(10_000)?))
+}
+
 fn many_programs() -> Result<String> {
     let mut arguments = Tensors::from_iter([("x", Tensor::<f32>::ones([100]))]);
     let mut after = |mut programs: std::ops::Range<usize>| {
@@ -142,7 +172,9 @@ fn many_threads() -> Result<String> {
 fn main() -> Result<()> {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let parts = [
-        ("calls", small_calls as fn() -> _),
+        ("depth", deep_models as fn() -> _),
+        ("scans", long_scans),
+        ("calls", small_calls),
         ("define-by-run", define_by_run),
         ("threads", many_threads),
         ("programs", many_programs),

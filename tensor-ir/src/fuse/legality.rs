@@ -15,6 +15,9 @@ const MAX_STAGES: usize = 48;
 const SHORT_ROW: i64 = 16384;
 /// The most instructions an element that are worth doing one at a time, to save a pass through memory.
 const SCALAR_COST: i64 = 6;
+/// A row this narrow is cheaper to read again than to have an elementary function computed for it alone.
+const NARROW_ROW: i64 = 8;
+const FUNCTION_COST: i64 = 24;
 
 fn is_short(count: &Dim) -> bool {
     count.as_const().is_some_and(|count| count <= SHORT_ROW)
@@ -118,6 +121,11 @@ fn check_space(stages: &[&Stage], space: &Space) -> Result<(), &'static str> {
                 return Err("the two divide their elements into different rows");
             }
             wide.retain(|stage| stage.count != *rows);
+            let is_narrow = |stage: &&Stage| stage.count.at_most(&(rows * NARROW_ROW));
+            let is_costly = |stage: &&Stage| stage.count == *rows && !stage.scalar && stage.cost >= FUNCTION_COST;
+            if rows.estimate() >= 64 && wide.iter().all(is_narrow) && stages.iter().any(is_costly) {
+                return Err("the rows are so narrow that this is faster on many of them at once");
+            }
         }
         _ if !same_count => return Err("the two have different numbers of elements"),
         Space::Tile(columns) => {

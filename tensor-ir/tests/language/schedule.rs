@@ -74,6 +74,13 @@ fn work_on_the_weights_alone_is_the_preamble() {
 }
 
 #[test]
+fn a_costly_function_of_narrow_rows_runs_across_the_rows() {
+    let of_width =
+        |width: usize| fused(&format!("pub fn f(x: f32[B, {width}]) -> _ {{ x.square().sum(-1).pow(-1.5) }}"));
+    assert_eq!((of_width(3).launches.len(), of_width(64).launches.len()), (2, 1));
+}
+
+#[test]
 fn a_deeper_model_has_no_more_kernels() {
     let kernels = |layers: &str| {
         let text = GPT.replace("Gpt<65, 64, 128, 4, 4>", &format!("Gpt<65, 64, 128, 4, {layers}>"));

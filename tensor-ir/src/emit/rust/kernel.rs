@@ -16,6 +16,8 @@ struct Printer<'a> {
     buffers: Vec<String>,
     /// The scratch that has been stored to in whole vectors, and so can be loaded in them.
     padded: FxHashSet<Memory>,
+    /// The scratch that holds one running value. As a local it can stay in a register.
+    cells: Vec<Memory>,
     text: String,
     depth: usize,
 }
@@ -34,8 +36,8 @@ pub fn function(name: &str, kernel: &Kernel, block: &[Stmt], names: &[String]) -
         Some(name) if name.starts_with(|c: char| c.is_ascii_alphabetic()) => format!("{name}_{number}"),
         _ => format!("buffer_{number}"),
     });
-    let mut printer =
-        Printer { kernel, buffers: buffers.collect(), padded: FxHashSet::default(), text: "\n".into(), depth: 0 };
+    let (buffers, padded, cells) = (buffers.collect(), FxHashSet::default(), cells(kernel, block));
+    let mut printer = Printer { kernel, buffers, padded, cells, text: "\n".into(), depth: 0 };
     printer.line("#[inline(always)]");
     printer.open(format!("unsafe fn {name}<S: Simd>(arguments: *const usize, task: *const Task)"));
     printer
@@ -46,6 +48,25 @@ pub fn function(name: &str, kernel: &Kernel, block: &[Stmt], names: &[String]) -
     printer.close();
     printer.close();
     printer.text
+}
+
+/// The scratch of floats that `block` writes, and reaches only at its first element and outside sweeps.
+fn cells(kernel: &Kernel, block: &[Stmt]) -> Vec<Memory> {
+    fn access(stmt: &Stmt) -> Option<(&Memory, &Dim)> {
+        match stmt {
+            Stmt::Let(_, Expr::Load(memory, index)) | Stmt::Store(memory, index, _) => Some((memory, index)),
+            _ => None,
+        }
+    }
+    let (mut cells, mut others) = (Vec::new(), FxHashSet::default());
+    walk(block, &mut |stmt| match (stmt, access(stmt)) {
+        (Stmt::Sweep(sweep), _) => others.extend(sweep.body.iter().filter_map(access).map(|(memory, _)| memory)),
+        (_, Some((memory, index))) if !index.is(0) => others.extend([memory]),
+        (Stmt::Store(memory @ Memory::Scratch { .. }, ..), _) if !cells.contains(memory) => cells.push(memory.clone()),
+        _ => {}
+    });
+    cells.retain(|memory| !others.contains(memory) && kernel.element(memory) == DType::F32);
+    cells
 }
 
 /// The Rust type that an element lies in memory as.
@@ -81,7 +102,9 @@ impl Printer<'_> {
         let (mut atoms, mut buffers) = (FxHashSet::default(), FxHashSet::default());
         walk(block, &mut |stmt| {
             stmt.visit_atoms(&mut |atom| atoms.extend([atom.clone()]));
-            if let Stmt::Let(_, Expr::Load(memory, _)) | Stmt::Store(memory, ..) = stmt {
+            if let Stmt::Let(_, Expr::Load(memory, _)) | Stmt::Store(memory, ..) = stmt
+                && !self.cells.contains(memory)
+            {
                 buffers.insert(if let Memory::Buffer(buffer) = memory { Some(*buffer) } else { None });
             }
         });
@@ -97,6 +120,7 @@ impl Printer<'_> {
         if buffers.contains(&None) {
             self.line("let scratch = (*task).scratch;");
         }
+        (0..self.cells.len()).for_each(|number| self.line(format!("let cell{number} = &mut 0.0_f32;")));
     }
 
     fn atom(&self, atom: &Atom) -> String {
@@ -122,6 +146,9 @@ impl Printer<'_> {
     }
 
     fn address(&self, memory: &Memory, index: &Dim) -> String {
+        if let Some(number) = self.cells.iter().position(|cell| cell == memory) {
+            return format!("cell{number}");
+        }
         let base = match memory {
             Memory::Buffer(buffer) => self.buffers[*buffer].clone(),
             Memory::Scratch { offset, dtype } if offset.is(0) => format!("scratch.cast::<{}>()", stored(*dtype)),

@@ -13,8 +13,7 @@ use std::collections::BTreeSet;
 use tensor_abi::DType;
 
 use crate::dim::{Atom, Dim};
-use crate::graph::{Function, Graph, Id, MapOp, Node, Op, ScanParts};
-use crate::transform::Closure;
+use crate::graph::{Closure, Function, Graph, Id, MapOp, Node, Op, ScanParts};
 
 type Checked = Result<(), String>;
 

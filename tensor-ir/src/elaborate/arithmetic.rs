@@ -74,6 +74,19 @@ impl<'m> Elaborator<'m> {
         }
     }
 
+    fn require_fit(&mut self, size: &Dim, dtype: DType) -> Outcome<()> {
+        let (least, most): (i64, i64) = match dtype {
+            DType::U8 => (0, u8::MAX.into()),
+            DType::I32 => (i32::MIN.into(), i32::MAX.into()),
+            _ => return Ok(()),
+        };
+        let reason = || format!("it to fit in `{dtype}`");
+        if !self.require(&least.into(), size, &reason) || !self.require(size, &most.into(), &reason) {
+            refuse!(self, "{size} does not fit in `{dtype}`");
+        }
+        Ok(())
+    }
+
     /// A constant in every element, if it can take this type.
     pub(super) fn filled(&mut self, value: &Value, dtype: DType, shape: &[Dim]) -> Outcome<Option<Tensor>> {
         let node = computed(dtype);
@@ -83,6 +96,7 @@ impl<'m> Elaborator<'m> {
                 Some(known) if known.cast(dtype) != known => refuse!(self, "{known} does not fit in `{dtype}`"),
                 Some(known) => self.graph.constant(known, node, shape),
                 None => {
+                    self.require_fit(dim, dtype)?;
                     let size = self.graph.size(dim.clone());
                     let size = self.cast_node(size, node);
                     self.graph.broadcast(size, shape)

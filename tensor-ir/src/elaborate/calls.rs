@@ -24,7 +24,10 @@ impl From<Operand> for Given<'_> {
 }
 
 /// The names that PyTorch gives to the library's parameters, where they differ.
-const PYTORCH_NAMES: [(&str, &[&str]); 17] = [
+const PYTORCH_NAMES: [(&str, &[&str]); 20] = [
+    ("q", &["query"]),
+    ("k", &["key"]),
+    ("v", &["value"]),
     ("axis", &["dim", "dims"]),
     ("axes", &["dim", "dims", "axis"]),
     ("a", &["dim0"]),

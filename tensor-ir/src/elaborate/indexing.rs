@@ -33,7 +33,7 @@ impl Elaborator<'_> {
             region.push(match index {
                 Value::None => refuse!(self, "an index cannot be `None`; `unsqueeze` adds an axis"),
                 Value::Int(at) => {
-                    let start = from_end(at, &shape[axis]);
+                    let start = self.counted(at, &shape[axis]);
                     let reason = || format!("an index into axis {axis} of {shape:?}");
                     if !self.require(&Dim::ZERO, &start, &reason) || !self.require(&(&start + 1), &shape[axis], &reason)
                     {
@@ -90,8 +90,8 @@ impl Elaborator<'_> {
         end: Option<&Dim>,
     ) -> Outcome<(Dim, Dim)> {
         let extent = &shape[axis];
-        let first = start.map_or(Dim::ZERO, |start| from_end(start, extent));
-        let last = end.map_or(extent.clone(), |end| from_end(end, extent));
+        let first = start.map_or(Dim::ZERO, |start| self.counted(start, extent));
+        let last = end.map_or(extent.clone(), |end| self.counted(end, extent));
         let reason = || format!("a slice of axis {axis} of {shape:?}");
         if !(self.require(&Dim::ZERO, &first, &reason)
             && self.require(&first, &last, &reason)
@@ -206,7 +206,13 @@ impl Elaborator<'_> {
     }
 }
 
-/// A negative position counts from the end.
-pub(super) fn from_end(position: &Dim, extent: &Dim) -> Dim {
-    if is_negative(position) { extent + position } else { position.clone() }
+impl Elaborator<'_> {
+    /// A negative position counts from the end. So does `-N`, where 0 would be ambiguous and is refused on entry.
+    pub(super) fn counted(&mut self, position: &Dim, extent: &Dim) -> Dim {
+        let is_negated = position.as_const().is_none() && (-position).is_non_negative();
+        if is_negated {
+            self.require(&Dim::ONE, &-position, &|| format!("`{position}` to count from the end"));
+        }
+        if is_negated || is_negative(position) { extent + position } else { position.clone() }
+    }
 }

@@ -35,7 +35,7 @@ mod value;
 use rustc_hash::FxHashMap;
 
 use crate::syntax::tree::ItemKind;
-use crate::syntax::{Diagnostic, SourceMap, Token};
+use crate::syntax::{Diagnostic, SourceMap};
 use elaborator::Elaborator;
 pub use interface::{
     Alias, Arithmetic, Constant, Entry, Field, Init, Interface, Leaf, Literal, Number, Parameter, Passing, Signature,
@@ -62,13 +62,6 @@ impl Module {
         let mut module = Module::default();
         let tokens = module.lex(name.into(), text, None);
         module.gather(&tokens, loader);
-        module
-    }
-
-    /// `sources` has the position of each of `tokens`.
-    pub fn from_tokens(tokens: &[Token], sources: SourceMap, loader: &mut dyn Loader) -> Module {
-        let mut module = Module { sources, ..Module::default() };
-        module.gather(tokens, loader);
         module
     }
 

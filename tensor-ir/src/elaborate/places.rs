@@ -100,6 +100,17 @@ impl Operand {
     }
 }
 
+/// Whether two trees hold different tensors somewhere.
+fn differ(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Tensor(a), Value::Tensor(b)) => a.id != b.id,
+        (Value::Group(a), Value::Group(b)) => {
+            !Rc::ptr_eq(a, b) && a.parts.iter().zip(&b.parts).any(|(a, b)| differ(a, b))
+        }
+        _ => false,
+    }
+}
+
 impl<'m> Elaborator<'m> {
     pub(super) fn gathered(&self, kind: Kind, parts: Vec<Operand>) -> Outcome<Operand> {
         let placed = parts.iter().any(|part| !matches!(part.home, Home::Temporary));
@@ -167,6 +178,31 @@ impl<'m> Elaborator<'m> {
                 _ => return place,
             }
         }
+    }
+
+    pub(super) fn is_argument(&self, home: &Home) -> bool {
+        match home {
+            Home::Place(place) | Home::Borrowed(place) => {
+                let cell = &self.trace.cells[self.origin_of(place).cell];
+                cell.access == Access::Argument || self.is_argument(&cell.source)
+            }
+            Home::Parts(parts) => parts.iter().any(|part| self.is_argument(part)),
+            Home::Temporary => false,
+        }
+    }
+
+    /// Refuses a write through a variable whose source has changed since it was bound, as that change would be lost.
+    fn check_current(&mut self, place: &Place) -> Outcome<()> {
+        let origin = self.origin_of(place);
+        let is_whole = origin.path.iter().all(|step| matches!(step, Step::Part(_)));
+        if origin.cell != place.cell && is_whole && differ(&self.read(place)?, &self.read(&origin)?) {
+            let (name, source) = (self.trace.cells[place.cell].name, self.trace.cells[origin.cell].name);
+            refuse!(
+                self,
+                "cannot write through `{name}`: `{source}` has changed since it was bound; bind it with `&mut`"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn assign(&mut self, home: &Home, value: Value) -> Outcome<()> {
@@ -253,6 +289,7 @@ impl<'m> Elaborator<'m> {
             return self.write(&outer, updated.into(), guard_captures);
         }
         self.check_writable(place.cell, guard_captures)?;
+        self.check_current(place)?;
         let source = self.trace.cells[place.cell].source.clone();
         self.write_home(&source, &place.path, &value, guard_captures)?;
         let mut root = std::mem::replace(&mut self.trace.cells[place.cell].value, Value::None);

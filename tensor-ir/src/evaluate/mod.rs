@@ -9,8 +9,7 @@ mod operators;
 use rustc_hash::FxHashMap;
 
 use crate::dim::{Atom, Dim};
-use crate::graph::{Function, Id, Op, ScanParts, SymbolSource};
-use crate::transform::Closure;
+use crate::graph::{Closure, Function, Id, Op, ScanParts, SymbolSource};
 pub use array::Array;
 pub use element::Element;
 

@@ -5,21 +5,24 @@
 //! placeholders for is already outside the loop.
 
 mod build;
+mod closure;
 mod function;
 mod op;
 mod query;
 mod scalar;
 
-use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
 use tensor_abi::DType;
 
 use crate::dim::Dim;
+pub use crate::syntax::Location;
+pub use closure::body_of;
+pub(crate) use closure::{Closure, Moved, ancestors};
 pub use function::{Function, Input, Output, Requirement, Symbol, SymbolSource};
 pub use op::{AttentionOptions, MapOp, Op, ReduceOp, ScanOptions};
-pub use query::{Eras, is_short_reduction, reshape_groups, strides};
+pub use query::{Eras, inverse, is_short_reduction, reshape_groups, strides};
 pub use scalar::Scalar;
 
 /// A node's position in its graph.
@@ -34,20 +37,6 @@ impl Id {
 
 /// Extents, outermost first. `{:?}` prints `[B, 784]`.
 pub type Shape = Arc<[Dim]>;
-
-/// A place in the user's source, counted from 1.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Location {
-    pub file: Arc<str>,
-    pub line: u32,
-    pub column: u32,
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
-    }
-}
 
 /// The part of a training step that a node belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

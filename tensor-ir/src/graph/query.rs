@@ -76,3 +76,10 @@ pub fn is_short_reduction(shape: &[Dim], axes: &[usize]) -> bool {
     let last = shape.iter().rposition(|extent| !extent.is(1));
     terms.as_const().is_some_and(|terms| terms <= 16) && last.is_some_and(|last| !axes.contains(&last))
 }
+
+/// The permutation that undoes `order`.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}

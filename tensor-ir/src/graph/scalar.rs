@@ -5,6 +5,8 @@ use std::hash::{Hash, Hasher};
 
 use tensor_abi::DType;
 
+use super::MapOp;
+
 /// A constant element. Floats compare by their bits, so NaN equals itself and `0.0` is not `-0.0`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -68,5 +70,46 @@ impl fmt::Display for Scalar {
             Scalar::Int(x) => write!(f, "{x}"),
             Scalar::Bool(x) => write!(f, "{x}"),
         }
+    }
+}
+
+impl MapOp {
+    /// The result as a `dtype`, for the operators that every backend rounds alike.
+    #[doc(hidden)]
+    pub fn fold(self, operands: &[Scalar], dtype: DType) -> Option<Scalar> {
+        use MapOp::*;
+        use Scalar::{Bool, Float, Int};
+        let compare = |order: Option<std::cmp::Ordering>| {
+            Bool(match self {
+                Lt => order.is_some_and(|order| order.is_lt()),
+                Le => order.is_some_and(|order| order.is_le()),
+                Eq => order.is_some_and(|order| order.is_eq()),
+                _ => !order.is_some_and(|order| order.is_eq()),
+            })
+        };
+        let value = match (self, operands) {
+            (Cast(_), &[x]) => x,
+            (Select, &[Bool(condition), a, b]) => [b, a][usize::from(condition)],
+            (Lt | Le | Eq | Ne, [Float(a), Float(b)]) => compare(a.partial_cmp(b)),
+            (Lt | Le | Eq | Ne, [Int(a), Int(b)]) => compare(a.partial_cmp(b)),
+            (Neg, [Float(x)]) => Float(-x),
+            (Abs, [Float(x)]) => Float(x.abs()),
+            (Sqrt, [Float(x)]) => Float(x.sqrt()),
+            (Add, [Float(a), Float(b)]) => Float(a + b),
+            (Sub, [Float(a), Float(b)]) => Float(a - b),
+            (Mul, [Float(a), Float(b)]) => Float(a * b),
+            (Div, [Float(a), Float(b)]) => Float(a / b),
+            (Neg, [Int(x)]) => Int(x.wrapping_neg()),
+            (Add, &[Int(a), Int(b)]) => Int(a.wrapping_add(b)),
+            (Sub, &[Int(a), Int(b)]) => Int(a.wrapping_sub(b)),
+            (Mul, &[Int(a), Int(b)]) => Int(a.wrapping_mul(b)),
+            (Max, &[Int(a), Int(b)]) => Int(a.max(b)),
+            (Min, &[Int(a), Int(b)]) => Int(a.min(b)),
+            (Not, [Bool(x)]) => Bool(!x),
+            (And, [Bool(a), Bool(b)]) => Bool(a & b),
+            (Or, [Bool(a), Bool(b)]) => Bool(a | b),
+            _ => return None,
+        };
+        Some(value.cast(dtype))
     }
 }

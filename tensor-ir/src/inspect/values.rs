@@ -4,8 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::list;
 use crate::dim::Dim;
-use crate::graph::{Function, Id, Node, Op, Phase, ScanParts};
-use crate::transform::Closure;
+use crate::graph::{Closure, Function, Id, Node, Op, Phase, ScanParts};
 
 pub(super) struct Values<'a> {
     pub function: &'a Function,

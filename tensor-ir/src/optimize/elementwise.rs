@@ -3,9 +3,8 @@
 use tensor_abi::DType;
 
 use super::rewriter::Rewriter;
-use super::views::inverse;
 use crate::dim::Dim;
-use crate::graph::{Id, MapOp, Node, Op, Scalar};
+use crate::graph::{Id, MapOp, Node, Op, Scalar, inverse};
 
 impl Rewriter<'_> {
     pub fn simplify_map(&mut self, op: MapOp, node: &Node) -> Option<Id> {

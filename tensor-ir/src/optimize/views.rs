@@ -4,12 +4,6 @@ use super::rewriter::Rewriter;
 use crate::dim::Dim;
 use crate::graph::{Id, Node, Op, Shape, reshape_groups};
 
-pub fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
-    inverse
-}
-
 impl Rewriter<'_> {
     pub fn permute(&mut self, x: Id, order: &[usize]) -> Id {
         let shape: Shape = order.iter().map(|&axis| self.graph[x].shape[axis].clone()).collect();

@@ -1,4 +1,4 @@
-//! From text, or from rustc's tokens, to a syntax tree.
+//! From text to a syntax tree.
 
 mod diagnostic;
 mod lexer;
@@ -11,5 +11,5 @@ pub(crate) mod tree;
 pub use diagnostic::{Diagnostic, Note};
 pub(crate) use lexer::lex;
 pub(crate) use parser::parse;
-pub use source::{SourceMap, Span, SpanId};
+pub use source::{Location, SourceMap, Span, SpanId};
 pub use token::{Token, TokenKind};

@@ -2,11 +2,10 @@
 
 use tensor_abi::DType;
 
-use super::closure::{Moved, body_of};
 use super::windows::{merge, split};
 use super::{cast, distinct};
 use crate::dim::Dim;
-use crate::graph::{Graph, Id, Node, Op, ReduceOp, Shape};
+use crate::graph::{Graph, Id, Moved, Node, Op, ReduceOp, Shape, body_of};
 
 /// `ys` for every row, stacked along a new leading axis. They were traced from `rows`, placeholders for one row of each
 /// of `xs`, whose leading extent is `length`.

@@ -4,7 +4,6 @@
 
 mod attention;
 mod batch;
-mod closure;
 mod cotangent;
 mod product;
 mod reverse;
@@ -19,8 +18,6 @@ use tensor_abi::DType;
 
 use crate::graph::{Graph, Id, MapOp, Scalar};
 pub use batch::vmap;
-pub(crate) use closure::Closure;
-pub use closure::body_of;
 
 /// The gradient, with respect to each of `xs`, of `ys` weighted by `seeds`.
 ///

@@ -5,13 +5,12 @@ use std::f32::consts::FRAC_2_SQRT_PI;
 use rustc_hash::FxHashMap;
 use tensor_abi::DType;
 
-use super::closure::{Closure, Moved};
 use super::cotangent::Term;
 use super::reverse::{Sweep, sources};
 use super::{cast, zeros};
 use crate::dim::Dim;
 use crate::graph::MapOp::{self, *};
-use crate::graph::{Graph, Id, Node, Op, ReduceOp};
+use crate::graph::{Closure, Graph, Id, Moved, Node, Op, ReduceOp, inverse};
 
 impl Sweep<'_> {
     pub(super) fn rule(&mut self, y: Id, node: &Node, dy: Id) {
@@ -34,11 +33,7 @@ impl Sweep<'_> {
                 g.flip(sums, axis)
             }),
             Op::Reshape => self.give(x, |g| g.reshape(dy, shape)),
-            Op::Permute(ref order) => self.give(x, |g| {
-                let mut inverse = order.clone();
-                order.iter().enumerate().for_each(|(axis, &from)| inverse[from] = axis);
-                g.permute(dy, &inverse)
-            }),
+            Op::Permute(ref order) => self.give(x, |g| g.permute(dy, &inverse(order))),
             Op::Expand => self.give(x, |g| match &stretched(&shape, &node.shape)[..] {
                 [] => dy,
                 axes => g.reduce(ReduceOp::Sum, dy, axes),

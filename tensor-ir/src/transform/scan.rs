@@ -8,13 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_abi::DType;
 
 use super::batch::{over_rows, with_rows};
-use super::closure::{Closure, Moved, ancestors, body_of};
 use super::cotangent::{Term, total};
 use super::product::summed_product;
 use super::reverse::{Sweep, sources};
 use super::zeros;
 use crate::dim::Dim;
-use crate::graph::{Graph, Id, Node, Op, Origin, Phase, ScanOptions, ScanParts};
+use crate::graph::{Closure, Graph, Id, Moved, Node, Op, Origin, Phase, ScanOptions, ScanParts, ancestors, body_of};
 
 /// The backward loop while it is built. Until [`Backward::finish`] its body reads the nodes of the forward one.
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! The manual against the product: its samples elaborate, and its reference is the library's. `BLESS=1` rewrites that.
+//! The manual against the product: its samples elaborate, and its reference is the library's. `UPDATE_EXPECT=1` rewrites that.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use crate::{accepted, module};
 
 const INTRODUCTION: &str = "# Operators
 
-<!-- Generated from tensor-ir/library by `BLESS=1 cargo test -p tensor-ir --test language`. -->
+<!-- Generated from tensor-ir/library by `UPDATE_EXPECT=1 cargo test -p tensor-ir --test language`. -->
 
 Every function can be called as a method of its first argument: `relu(x)` is `x.relu()`. Any argument can be passed by
 name. [The language](language.md#types) explains the parameters' types.
@@ -67,10 +67,10 @@ fn the_operator_reference_is_current() {
         writeln!(text, "\n{}", format!("## {}\n\n{}", chapter.title, chapter.introduction).trim_end()).unwrap();
         chapter.items.iter().for_each(|item| describe(&mut text, item, ""));
     }
-    if std::env::var_os("BLESS").is_some() {
+    if std::env::var_os("UPDATE_EXPECT").is_some() {
         std::fs::write(path("operators.md"), &text).unwrap();
     }
-    assert!(page("operators.md") == text, "docs/operators.md is stale; run this test with BLESS=1");
+    assert!(page("operators.md") == text, "docs/operators.md is stale; run this test with UPDATE_EXPECT=1");
 }
 
 /// The samples of one page form one module, so a later one may use an earlier one's items.

@@ -18,7 +18,8 @@ enum Storage {
     /// One `i64`, which lets an `Rng` exist without an allocator.
     Word(i64),
     Static(NonNull<u8>),
-    StaticMut(NonNull<u8>),
+    /// With its bytes, which a smaller result leaves partly unused.
+    StaticMut(NonNull<u8>, usize),
     #[cfg(feature = "std")]
     Heap(Shared),
 }
@@ -54,7 +55,7 @@ impl AnyTensor {
     }
 
     pub(crate) const fn empty(dtype: DType) -> AnyTensor {
-        let storage = Storage::StaticMut(NonNull::<i64>::dangling().cast());
+        let storage = Storage::StaticMut(NonNull::<i64>::dangling().cast(), 0);
         AnyTensor::new(storage, Shape::EMPTY, 0, dtype)
     }
 
@@ -72,7 +73,12 @@ impl AnyTensor {
 
     pub(super) fn from_static_mut<E: Element>(elements: &'static mut [E], shape: &[usize]) -> Result<AnyTensor> {
         let count = elements.len();
-        AnyTensor::over(Storage::StaticMut(NonNull::from(elements).cast()), E::DTYPE, count, shape)
+        AnyTensor::over(
+            Storage::StaticMut(NonNull::from(elements).cast(), count * size_of::<E>()),
+            E::DTYPE,
+            count,
+            shape,
+        )
     }
 
     /// # Safety
@@ -81,8 +87,9 @@ impl AnyTensor {
     pub(crate) unsafe fn from_static_bytes(start: *mut u8, dtype: DType, shape: Shape, writable: bool) -> Result<Self> {
         // SAFETY: a reference is not null.
         let start = unsafe { NonNull::new_unchecked(start) };
-        let storage = if writable { Storage::StaticMut(start) } else { Storage::Static(start) };
-        shape.count().map(|count| AnyTensor::new(storage, shape, count, dtype))
+        let count = shape.count()?;
+        let storage = if writable { Storage::StaticMut(start, count * dtype.size()) } else { Storage::Static(start) };
+        Ok(AnyTensor::new(storage, shape, count, dtype))
     }
 
     /// The type of the elements.
@@ -150,7 +157,7 @@ impl AnyTensor {
         }
         match &self.storage {
             Storage::Word(word) => core::ptr::from_ref(word).cast(),
-            Storage::Static(start) | Storage::StaticMut(start) => start.as_ptr(),
+            Storage::Static(start) | Storage::StaticMut(start, _) => start.as_ptr(),
             #[cfg(feature = "std")]
             Storage::Heap(shared) => shared.start(),
         }
@@ -165,7 +172,7 @@ impl AnyTensor {
         self.resident().map_or(Ok(()), |resident| resident.reclaim())?;
         match &mut self.storage {
             Storage::Word(word) => Ok(core::ptr::from_mut(word).cast()),
-            Storage::StaticMut(start) => Ok(start.as_ptr()),
+            Storage::StaticMut(start, _) => Ok(start.as_ptr()),
             Storage::Static(_) => Err(error!(Memory, "the tensor is read-only")),
             #[cfg(feature = "std")]
             Storage::Heap(shared) => Ok(shared.start()),
@@ -177,7 +184,8 @@ impl AnyTensor {
     fn writable_bytes(&mut self) -> Option<usize> {
         match &mut self.storage {
             Storage::Static(_) => None,
-            Storage::Word(_) | Storage::StaticMut(_) => Some(self.count * self.dtype.size()),
+            Storage::Word(_) => Some(size_of::<i64>()),
+            Storage::StaticMut(_, bytes) => Some(*bytes),
             #[cfg(feature = "std")]
             Storage::Heap(shared) => shared.unique().map(Buffer::capacity),
         }
@@ -202,13 +210,15 @@ impl AnyTensor {
     pub(crate) fn fit(&mut self, dtype: DType, shape: Shape) -> Result<()> {
         let count = shape.count()?;
         let bytes = count * dtype.size();
-        // Bytes past the present elements may be no `bool`, and a vector's are aligned only for its own type.
-        let fits = dtype == self.dtype && (dtype != DType::Bool || count <= self.count);
-        if !fits || self.writable_bytes().is_none_or(|capacity| capacity < bytes) {
+        // A vector's bytes are aligned only for its own type.
+        if dtype != self.dtype || self.writable_bytes().is_none_or(|capacity| capacity < bytes) {
             #[cfg(not(feature = "std"))]
             return Err(error!(Memory, "the tensor cannot grow without an allocator"));
             #[cfg(feature = "std")]
             self.renew(dtype, bytes)?;
+        } else if dtype == DType::Bool && count > self.count {
+            // SAFETY: it has these bytes, and alone. They may hold what is no `bool`.
+            unsafe { self.pointer_mut()?.add(self.count).write_bytes(0, count - self.count) }
         }
         (self.dtype, self.shape, self.count) = (dtype, shape, count);
         #[cfg(feature = "eager")]
@@ -350,8 +360,8 @@ impl Clone for AnyTensor {
         let storage = match &self.storage {
             Storage::Word(word) => Storage::Word(*word),
             Storage::Static(start) => Storage::Static(*start),
-            Storage::StaticMut(start) if self.count == 0 => Storage::StaticMut(*start),
-            Storage::StaticMut(_) => self.copy_storage().unwrap_or_else(|error| panic!("{error}")),
+            Storage::StaticMut(start, _) if self.count == 0 => Storage::StaticMut(*start, 0),
+            Storage::StaticMut(..) => self.copy_storage().unwrap_or_else(|error| panic!("{error}")),
             Storage::Heap(shared) => Storage::Heap(shared.clone()),
         };
         AnyTensor {

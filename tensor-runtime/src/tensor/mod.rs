@@ -93,7 +93,7 @@ impl<E: Element> Tensor<E> {
     ///
     /// # Panics
     ///
-    /// If there is no memory for that copy.
+    /// If there is no memory for that copy, or if the tensor is a recorded result, whose gradient a write would falsify.
     #[track_caller]
     pub fn as_mut_slice(&mut self) -> &mut [E] {
         or_panic(self.any.elements_mut())

@@ -152,16 +152,19 @@ fn assemble_with<T: Tree>(leaf: &mut dyn FnMut(usize) -> Result<AnyTensor>) -> R
     let (mut tree, mut outcome, mut at) = (T::empty(), Ok(()), 0);
     tree.visit_mut(&mut |place| {
         if outcome.is_ok() {
-            outcome = leaf(at).and_then(|tensor| replace(place, tensor, T::SCHEMA.leaves[at].path));
+            outcome = leaf(at).and_then(|tensor| replace(place, tensor, &T::SCHEMA.leaves[at]));
         }
         at += 1;
     });
     outcome.map(|()| tree)
 }
 
-fn replace(place: &mut AnyTensor, tensor: AnyTensor, path: &str) -> Result<()> {
+fn replace(place: &mut AnyTensor, tensor: AnyTensor, leaf: &schema::LeafSchema) -> Result<()> {
+    let (path, rank) = (leaf.path, leaf.shape.len());
     if tensor.dtype() != place.dtype() {
         return Err(error!(Type, "`{path}` must be {}, but it is {}", place.dtype(), tensor.dtype()));
+    } else if tensor.shape().len() != rank {
+        return Err(error!(Shape, "`{path}` must have {rank} axes, but it is {:?}", tensor.shape()));
     }
     *place = tensor;
     Ok(())

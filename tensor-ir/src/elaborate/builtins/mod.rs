@@ -20,6 +20,7 @@ impl Elaborator<'_> {
         match name {
             "leaves" => return self.zip_leaves(&arguments[0]),
             "next_key" => return self.next_key(&arguments[0]).map(Operand::from),
+            "is_argument" => return Ok(Value::Bool(self.is_argument(&arguments[0].home)).into()),
             _ => {}
         }
         let values: Vec<Value> = arguments.into_iter().map(|argument| argument.value).collect();
@@ -110,6 +111,9 @@ impl Elaborator<'_> {
                     }
                 }
                 Ok(power)
+            }
+            (_, Some(..0.0)) if dtype.is_integer() => {
+                refuse!(self, "integers take no negative power; convert with `as f32`")
             }
             (_, Some(0.5)) => root(self),
             (_, Some(-0.5)) => root(self).and_then(|root| self.binary(Binary::Div, Value::float(1.0), root)),

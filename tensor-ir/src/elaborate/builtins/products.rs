@@ -106,6 +106,9 @@ impl Elaborator<'_> {
         {
             refuse!(self, "{shapes} do not fit: {groups} key heads do not divide {heads} query heads");
         }
+        if !self.require(&groups, &heads, &|| "each key head to have a query head".into()) {
+            refuse!(self, "{shapes} do not fit: there are more key heads than query heads");
+        }
         let batch = self.common_shape(&q[..split].into(), &k[..split].into())?;
         let four_axes = |this: &mut Self, tensor: Tensor, last: [&Dim; 3]| {
             let last = last.map(Dim::clone);

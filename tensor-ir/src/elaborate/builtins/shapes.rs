@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::dim::Dim;
 use crate::elaborate::elaborator::{Elaborator, Outcome};
-use crate::elaborate::indexing::from_end;
 use crate::elaborate::sizes::always_differ;
 use crate::elaborate::value::{Kind, Tensor, Value};
 use crate::graph::{Id, Op, Shape};
@@ -108,7 +107,7 @@ impl Elaborator<'_> {
         let shape = self.shape(x);
         let id = match (name, rest) {
             ("narrow", [Value::Int(start), length]) => {
-                let (start, length) = (from_end(start, &shape[axis]), self.length(length, "the length")?);
+                let (start, length) = (self.counted(start, &shape[axis]), self.length(length, "the length")?);
                 let reason = || format!("a slice of axis {axis} of {shape:?}");
                 if !self.require(&Dim::ZERO, &start, &reason)
                     || !self.require(&(&start + &length), &shape[axis], &reason)

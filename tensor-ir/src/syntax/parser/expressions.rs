@@ -199,6 +199,7 @@ impl Parser<'_> {
                 if self.only_groups(&parts) { parts.remove(0).kind } else { ExprKind::Tuple(parts) }
             }
             _ if self.eat('[') => self.array()?,
+            _ if self.punct(0) == ':' => return self.refuse(start, "there is no `:` in an index: write `x[.., a..b]`"),
             _ => return self.expected("an expression"),
         };
         Ok(Expr { kind, span: self.since(start) })

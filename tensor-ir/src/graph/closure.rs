@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::graph::{Graph, Id, Node, Op, Origin};
+use super::{Graph, Id, Node, Op, Origin};
 
 /// The closure that a `Scan` or a `WithGrad` binds.
 pub(crate) struct Closure<'a> {
@@ -63,7 +63,7 @@ fn dependents(graph: &Graph, placeholders: &[Id], roots: &[Id]) -> Vec<Id> {
 }
 
 /// The nodes reached from `roots`, in order. `follow` gives those to go on to, or `None` to leave a node out.
-pub(super) fn ancestors<'a>(roots: &[Id], follow: impl Fn(Id) -> Option<&'a [Id]>) -> Vec<Id> {
+pub(crate) fn ancestors<'a>(roots: &[Id], follow: impl Fn(Id) -> Option<&'a [Id]>) -> Vec<Id> {
     let (mut pending, mut seen, mut found) = (roots.to_vec(), FxHashSet::default(), Vec::new());
     while let Some(id) = pending.pop() {
         if seen.insert(id)
@@ -79,7 +79,7 @@ pub(super) fn ancestors<'a>(roots: &[Id], follow: impl Fn(Id) -> Option<&'a [Id]
 
 /// Where the nodes of a body went. A node from outside the body stays where it is.
 #[derive(Default)]
-pub(super) struct Moved(pub FxHashMap<Id, Id>);
+pub(crate) struct Moved(pub FxHashMap<Id, Id>);
 
 impl Moved {
     pub fn get(&self, id: Id) -> Id {

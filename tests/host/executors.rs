@@ -31,6 +31,10 @@ tensor! {
         ones([side, side, side])
     }
 
+    pub fn signs(x: f32[N]) -> (bool[N], f32[N]) {
+        (x > 0.0, x.sign())
+    }
+
     pub fn spoiled(x: f32[N]) -> f32 {
         let shifted = x - 1.0;
         let logarithm = shifted.log();
@@ -50,6 +54,19 @@ fn model() -> Scaled {
 fn assert_close(a: &Tensor, b: &Tensor) {
     assert_eq!(a.shape(), b.shape());
     assert!(a.as_slice().iter().zip(b.as_slice()).all(|(a, b)| (a - b).abs() < 1e-4), "{a}\n{b}");
+}
+
+#[test]
+fn an_output_grows_back_into_its_own_memory() {
+    let lent = Vec::leak(vec![0.0; 3]);
+    let (start, mut executor) = (lent.as_ptr(), Executor::new().threads(1));
+    let (mut truths, mut numbers) = (Tensor::default(), Tensor::from_static_mut(lent, [3]).unwrap());
+    let starts = [&[1.0, -2.0, 3.0][..], &[-1.0], &[-1.0, 2.0, 3.0]].map(|x| {
+        signs_into(&mut executor, x, (&mut truths, &mut numbers)).unwrap();
+        (truths.as_slice().as_ptr(), numbers.as_slice().as_ptr())
+    });
+    assert_eq!(starts, [(starts[0].0, start); 3]);
+    assert_eq!((truths.as_slice(), numbers.as_slice()), (&[false, true, true][..], &[-1.0, 1.0, 1.0][..]));
 }
 
 #[test]

@@ -72,13 +72,8 @@ impl AnyTensor {
     }
 
     pub(super) fn from_static_mut<E: Element>(elements: &'static mut [E], shape: &[usize]) -> Result<AnyTensor> {
-        let count = elements.len();
-        AnyTensor::over(
-            Storage::StaticMut(NonNull::from(elements).cast(), count * size_of::<E>()),
-            E::DTYPE,
-            count,
-            shape,
-        )
+        let (count, bytes) = (elements.len(), size_of_val(elements));
+        AnyTensor::over(Storage::StaticMut(NonNull::from(elements).cast(), bytes), E::DTYPE, count, shape)
     }
 
     /// # Safety

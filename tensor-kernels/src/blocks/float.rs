@@ -43,10 +43,15 @@ macro_rules! maps {
             let used = [$(stringify!($operand)),*].len();
             for round in 0..rounds {
                 $(let $operand = $operand.take($unroll * LANES);)*
-                for vector in 0..$unroll {
+                // The stores come last, which lets the compiler interleave the vectors' chains.
+                let mut results = [core::mem::MaybeUninit::uninit(); $unroll];
+                for (vector, result) in results.iter_mut().enumerate() {
                     fetch::<S>(operands, used, flags, round * $unroll + vector);
                     $(let $operand = element!($kind load $operand.add(vector * LANES));)*
-                    element!($result store output, $value);
+                    result.write($value);
+                }
+                for result in results {
+                    element!($result store output, result.assume_init());
                     output = output.add(LANES);
                 }
             }
@@ -82,6 +87,9 @@ maps! {
     SUBTRACT_PRODUCT(a: f32, b: f32, c: f32) -> f32 = S::fma(S::neg(a), b, c);
     SUBTRACT_FROM_PRODUCT(a: f32, b: f32, c: f32) -> f32 = S::fma(a, b, S::neg(c));
     SELECT(mask: bool, a: f32, b: f32) -> f32 = S::select(mask, a, b);
+    EXP(a: f32) -> f32 = math::exp::<S>(a);
+    EXP_OF_DIFFERENCE(a: f32, b: f32) -> f32 = math::exp::<S>(S::sub(a, b));
+    LOGISTIC(a: f32) -> f32 = S::div(S::splat(1.0), S::add(S::splat(1.0), math::exp::<S>(S::neg(a))));
     FROM_BOOL(mask: bool) -> f32 = S::select(mask, S::splat(1.0), S::splat(0.0));
 }
 maps! {
@@ -90,9 +98,6 @@ maps! {
     CEIL(a: f32) -> f32 = S::ceil(a);
     ROUND(a: f32) -> f32 = S::round(a);
     SQRT(a: f32) -> f32 = S::sqrt(a);
-    EXP(a: f32) -> f32 = math::exp::<S>(a);
-    EXP_OF_DIFFERENCE(a: f32, b: f32) -> f32 = math::exp::<S>(S::sub(a, b));
-    LOGISTIC(a: f32) -> f32 = S::div(S::splat(1.0), S::add(S::splat(1.0), math::exp::<S>(S::neg(a))));
     EXPM1(a: f32) -> f32 = math::expm1::<S>(a);
     LOG(a: f32) -> f32 = math::log::<S>(a);
     LOG1P(a: f32) -> f32 = math::log1p::<S>(a);
@@ -116,10 +121,9 @@ macro_rules! reductions {
             let identity = S::splat($identity);
             // Four chains hide the operation's latency. Each is the second operand, which no test for NaN waits for.
             let mut chains = [identity; 4];
-            for round in 0..n / (4 * LANES) {
+            for _ in 0..n / (4 * LANES) {
                 let vectors = a.take(4 * LANES);
                 for (vector, chain) in chains.iter_mut().enumerate() {
-                    fetch::<S>(operands, 1, flags, 4 * round + vector);
                     *chain = S::$combine(S::load(vectors.add(vector * LANES)), *chain);
                 }
             }

@@ -32,7 +32,7 @@ pub const CONTINUES: usize = 1 << 3;
 /// The bytes of a vector of floats.
 pub const WHOLE_FETCH: usize = 64;
 
-/// The flags that make a routine of [`float`] fetch memory into the cache from a spare `operand`, moving on by `bytes`
+/// The flags that make a map of [`float`] fetch memory into the cache from a spare `operand`, moving on by `bytes`
 /// with each vector. That memory need not exist.
 pub const fn fetch_flags(operand: usize, bytes: usize) -> usize {
     bytes << (8 * operand)

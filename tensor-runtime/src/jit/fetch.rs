@@ -25,7 +25,7 @@ fn time(function: &Function, instruction: &Instruction) -> Option<usize> {
     let cost = match instruction.operation {
         Operation::Map(op) => op.cost(),
         Operation::Compound(Compound::Logistic | Compound::ExpOfDifference) => MapOp::Exp.cost(),
-        Operation::Reduce(_) | Operation::Convert => 1,
+        Operation::Convert => 1,
         _ => return None,
     };
     (instruction.operands.len() < 3 && function.operand_type(instruction) == DType::F32).then_some(cost as usize + 2)

@@ -73,6 +73,7 @@ fn walked(stmt: &Stmt, row: Var, column: Var) -> Option<(usize, Dim)> {
     (within == Dim::from(column) && !pitch.is(0)).then_some((*buffer, pitch))
 }
 
+/// Costly operators are capped, or the sweep with an `exp` would fetch everything in one burst.
 fn cost(sweep: &Sweep) -> i64 {
     sweep.body.iter().map(|stmt| if let Stmt::Let(_, Expr::Map(op, _)) = stmt { op.cost().min(6) } else { 1 }).sum()
 }

@@ -3,7 +3,7 @@
 use tensor_abi::{DType, Plan};
 
 use crate::dim::Dim;
-use crate::graph::{Function, Id};
+use crate::graph::{Function, Id, Layout};
 use crate::kernel::Kernel;
 
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct LaunchReport {
     pub nodes: Vec<Id>,
     /// The names of the kernel's buffer arguments.
     pub arguments: Vec<String>,
+    /// If it calls a routine, how each operand lies from its buffer on.
+    pub layouts: Vec<Layout>,
     /// Floating-point operations and bytes of memory traffic, for one run.
     pub flops: Dim,
     pub bytes: Dim,

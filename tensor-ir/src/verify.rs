@@ -167,9 +167,9 @@ fn check_node(function: &Function, y: &Node) -> Checked {
         (&Op::Gather { axis }, [source, indices]) => {
             moves(source, axis) && is_index(indices) && indices.shape == y.shape
         }
-        (&Op::ScatterAdd { axis }, [base, indices, source]) => {
+        (&Op::Scatter { axis, combine }, [base, indices, source]) => {
             let indexed = is_index(indices) && indices.shape == source.shape;
-            is_number(y.dtype) && alike(base, y) && moves(source, axis) && indexed
+            (is_number(y.dtype) || combine.reduction().is_none()) && alike(base, y) && moves(source, axis) && indexed
         }
         (Op::Matmul, [left, right]) if rank >= 2 && y.dtype == DType::F32 => {
             moves(left, rank - 1) && moves(right, rank - 2) && left.shape[rank - 1] == right.shape[rank - 2]

@@ -41,6 +41,13 @@ pub enum Kind {
     Rng,
 }
 
+pub enum Results {
+    One,
+    /// The second has elements of this Rust type.
+    Pair(&'static str),
+    Many,
+}
+
 pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
@@ -58,7 +65,7 @@ pub struct Method {
     pub options: Vec<Parameter>,
     /// The Rust type of the results' elements.
     pub element: String,
-    pub has_many_results: bool,
+    pub results: Results,
     pub has_short_form: bool,
 }
 
@@ -85,7 +92,7 @@ fn infix(name: &'static str, symbol: &'static str, element: &str) -> Method {
         required: vec![parameter("self", Kind::Receiver), parameter("other", Kind::Operand)],
         options: Vec::new(),
         element: element.into(),
-        has_many_results: false,
+        results: Results::One,
         has_short_form: true,
     }
 }
@@ -102,7 +109,7 @@ fn kind(declared: &Declared) -> Option<Kind> {
         "&mut Rng" => Kind::Rng,
         "Tensor" | "Tree" => Kind::Operand,
         "[Tensor]" | "[Tree]" => Kind::Tensors,
-        "isize" => Kind::Integer,
+        "isize" | "Position" => Kind::Integer,
         "usize" => Kind::Size,
         "Axes" | "Pair" => Kind::Integers,
         "f32" => Kind::Float,
@@ -141,6 +148,10 @@ fn method(function: &Declaration, owner: &str) -> Option<Method> {
         .for_each(|first| first.kind = Kind::Receiver);
 
     let (result, has_receiver) = (function.result?, required.first().is_some_and(|first| first.kind == Kind::Receiver));
+    let (result, results) = match result.strip_prefix('(').and_then(|pair| pair.strip_suffix(')')?.split_once(", ")) {
+        Some((first, second)) => (first, Results::Pair(fixed_element(second).unwrap_or("E"))),
+        None => (result, if result == "[Tensor]" { Results::Many } else { Results::One }),
+    };
     let element = match (result, fixed_element(result)) {
         // What is made from no tensor can be made in any float type.
         (_, Some("f32")) if !has_receiver => "E",
@@ -160,7 +171,7 @@ fn method(function: &Declaration, owner: &str) -> Option<Method> {
         required,
         options,
         element: element.into(),
-        has_many_results: result == "[Tensor]",
+        results,
         has_short_form: true,
     })
 }

@@ -1,6 +1,6 @@
 //! The Rust text of the trait `Operators` and of its option structs.
 
-use crate::method::{Kind, Method, Parameter};
+use crate::method::{Kind, Method, Parameter, Results};
 
 const TRAIT_DOCS: &str = r#"
 /// The library's operators, on tensors in plain Rust. Each means what it means in the language.
@@ -78,9 +78,10 @@ fn functions(method: &Method) -> String {
         (generics, declared) = ("'a, A: Operand + 'a", declared.replacen("impl Operand + 'a", "A", 1));
     }
     let passed: String = named.iter().map(|parameter| parameter.rust_name() + ", ").collect();
-    let (result, run) = match method.has_many_results {
-        true => (format!("std::vec::Vec<Tensor<{element}>>"), "several"),
-        false => (format!("Tensor<{element}>"), "single"),
+    let (result, run) = match method.results {
+        Results::One => (format!("Tensor<{element}>"), "single"),
+        Results::Pair(second) => (format!("(Tensor<{element}>, Tensor<{second}>)"), "pair"),
+        Results::Many => (format!("std::vec::Vec<Tensor<{element}>>"), "several"),
     };
     let function = |docs: &str, name: &str, last: &str, result: &str, body: &str| {
         let docs: String = docs.lines().map(|line| format!("    ///{line}\n")).collect();

@@ -6,6 +6,8 @@
 //! - An element is read only after it has been written, and as the type that it was written as.
 //! - No task touches what another task of its launch writes, and no iteration what another of its sweep writes.
 //! - Only results and `&mut` arguments are written, and all of every result is.
+//!
+//! It cannot see into a routine's own code. It reads the routine's operands and writes what its definition gives.
 
 mod kernels;
 mod memory;
@@ -24,9 +26,6 @@ type Checked<T = ()> = Result<T, String>;
 
 /// Calls `program` as [`crate::evaluate::evaluate`] calls a function, or names the first rule that it breaks.
 pub fn run(program: &Program, inputs: &[Array], given: &[(&str, i64)]) -> Checked<Evaluation> {
-    if let Some(function) = program.routines.iter().flatten().next() {
-        return Err(format!("the code of `{function}` cannot be checked: compile with `Target::calls_routines` off"));
-    }
     let plan = &program.plan;
     let sizes = sizes(program, inputs, given)?;
     if let Some(unmet) = plan.requirements.iter().find(|requirement| sizes[requirement.slack as usize] < 0) {
@@ -108,15 +107,16 @@ impl Runner<'_> {
         Pointer { space: memory::Space::Leaf(number), offset, bounds: 0..bytes, writable: leaf.access != Access::Read }
     }
 
+    fn size(&self, dim: &Dim) -> i64 {
+        dim.evaluate(&|atom| {
+            let is_named = |symbol: &&tensor_abi::Symbol| matches!(atom, Atom::Symbol(name) if **name == *symbol.name);
+            self.program.plan.symbols.iter().find(is_named).map_or(0, |symbol| self.sizes[symbol.value as usize])
+        })
+    }
+
     /// A pointer into whichever buffer of the workspace lies at `offset` now. It reaches nothing if there is none.
     fn buffer(&self, offset: i64) -> Pointer {
-        let size = |dim: &Dim| {
-            dim.evaluate(&|atom| {
-                let is_named =
-                    |symbol: &&tensor_abi::Symbol| matches!(atom, Atom::Symbol(name) if **name == *symbol.name);
-                self.program.plan.symbols.iter().find(is_named).map_or(0, |symbol| self.sizes[symbol.value as usize])
-            })
-        };
+        let size = |dim: &Dim| self.size(dim);
         let now = self.launch.min(self.program.launches.len().saturating_sub(1));
         let alive = self.program.buffers.iter().filter(|buffer| (buffer.first..=buffer.last).contains(&now));
         let ranges = alive.map(|buffer| size(&buffer.offset)..size(&buffer.offset) + size(&buffer.bytes));
@@ -168,6 +168,9 @@ impl Runner<'_> {
             buffers: launch.buffers.iter().map(|address| self.pointer(address)).collect(),
             sizes: launch.sizes.iter().map(|size| self.integer(size)).collect(),
         };
+        if self.program.routines[launch.kernel as usize].is_some() {
+            return self.call(&arguments);
+        }
         let (scratch, driver) = (self.sizes[self.program.plan.scratch as usize], launch.driver.resolve(self));
         let memory = &mut self.memory;
         memory.tasks.begin();

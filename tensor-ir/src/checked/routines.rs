@@ -1,12 +1,12 @@
-//! Stands in for the precompiled product and attention, reading and writing what their operands describe.
+//! Stands in for the precompiled product, attention and other routines, reading and writing what their operands describe.
 
 use tensor_abi::{Attention, Axis, DType, Matrix, Product};
 
-use super::Checked;
 use super::kernels::{Arguments, Task};
 use super::memory::{Memory, Pointer, Space};
+use super::{Checked, Runner};
 use crate::evaluate::{self, Array, Element};
-use crate::graph::Scalar;
+use crate::graph::{Op, Scalar};
 use crate::kernel::{TASK_INDEX, TILE_COLUMN, TILE_COLUMNS, TILE_ROWS, TILE_STRIDE};
 use crate::routines::attention::AttentionOptions;
 
@@ -107,4 +107,35 @@ pub fn attention(job: &Attention<i64, Pointer>, memory: &mut Memory) -> Checked 
     let d_output = read(memory, &gradient.d_output, results)?;
     let mut written = [&gradient.dq, &gradient.dk, &gradient.dv].into_iter().zip(fields(Some(&d_output)));
     written.try_for_each(|(matrix, field)| write(memory, matrix, &field))
+}
+
+impl Runner<'_> {
+    /// A routine may read any operand while it writes, so the reading and each result count as tasks of their own.
+    pub(super) fn call(&mut self, arguments: &Arguments) -> Checked {
+        let (graph, report) = (&self.program.optimized.graph, &self.program.launches[self.launch]);
+        let node = &graph[report.nodes[0]];
+        let Op::Call(callee) = &node.op.map_dims(&|dim| self.size(dim).into()) else {
+            return Err("its report names no routine".into());
+        };
+        let mut buffers = arguments.buffers.iter().zip(&arguments.kernel.buffers);
+        let mut operands = Vec::new();
+        self.memory.tasks.begin();
+        self.memory.begin_task(0);
+        for ((&operand, layout), (pointer, &stored)) in node.inputs.iter().zip(&report.layouts).zip(&mut buffers) {
+            let mut offsets = vec![0];
+            for (extent, stride) in layout.axes.iter().flatten() {
+                let (extent, stride) = (self.size(extent), self.size(stride));
+                offsets = offsets.iter().flat_map(|first| (0..extent).map(move |at| first + at * stride)).collect();
+            }
+            let shape = graph[operand].shape.iter().map(|extent| self.size(extent) as usize).collect();
+            let elements = self.memory.gather(pointer, stored, offsets.into_iter())?;
+            operands.push((graph[operand].dtype, Array { shape, elements }));
+        }
+        for ((task, result), (pointer, &dtype)) in (1..).zip(evaluate::call(callee, operands)?).zip(buffers) {
+            self.memory.begin_task(task);
+            (0..).zip(result.elements).try_for_each(|(at, element)| self.memory.store(pointer, dtype, at, element))?;
+        }
+        self.memory.tasks.end();
+        Ok(())
+    }
 }

@@ -24,7 +24,9 @@ impl From<Evaluated> for Given<'_> {
 }
 
 /// The names that PyTorch gives to the library's parameters, where they differ.
-const PYTORCH_NAMES: [(&str, &[&str]); 20] = [
+const PYTORCH_NAMES: [(&str, &[&str]); 22] = [
+    ("axis1", &["dim1"]),
+    ("axis2", &["dim2"]),
     ("q", &["query"]),
     ("k", &["key"]),
     ("v", &["value"]),

@@ -212,12 +212,6 @@ impl<'m> Elaborator<'m> {
             {
                 refuse!(self, "cannot assign to `{0}`: declare it `mut {0}`, or write `*{0}` for its source", name.text)
             }
-            (ExprKind::Index(..), Home::Temporary) => {
-                refuse!(
-                    self,
-                    "only a variable's constant indices and ranges can be assigned to; `index_add` takes tensors"
-                )
-            }
             _ => Ok(operand),
         }
     }

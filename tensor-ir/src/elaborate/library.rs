@@ -12,7 +12,7 @@ macro_rules! files {
 
 /// In the order of the reference.
 const FILES: &[&str] = files!(
-    "create" "arithmetic" "activations" "logic" "reduce" "shape" "index" "products" "networks" "losses" "images"
+    "create" "arithmetic" "activations" "logic" "reduce" "shape" "index" "sorting" "products" "networks" "losses" "images"
     "random" "layers" "training" "transformations"
 );
 

@@ -41,6 +41,7 @@ impl<'m> Elaborator<'m> {
                 "usize" | "isize" => "a constant integer or a size",
                 "Axes" => "an axis or a list of axes",
                 "Pair" => "one size or a pair",
+                "Position" => "a size or one integer",
                 "str" => "a string",
                 other => other,
             }
@@ -175,6 +176,10 @@ impl<'m> Elaborator<'m> {
             ("Tensor", []) if value.sequence().is_some() => return Ok(self.try_tensor(value)?.map(Value::Tensor)),
             ("Tensor", []) => return keep(matches!(value, Value::Tensor(_)) || value.is_scalar()),
             ("usize" | "isize", []) => return keep(is_int(value)),
+            ("Position", []) if let Value::Tensor(at) = value => {
+                return keep(at.dtype.is_integer() && self.rank(*at) == 0);
+            }
+            ("Position", []) => return keep(is_int(value)),
             ("Axes", []) => return keep(ints(None)),
             ("Pair", []) => return keep(ints(Some(2))),
             ("str", []) => return keep(matches!(value, Value::Text(_))),

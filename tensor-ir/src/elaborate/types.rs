@@ -111,7 +111,8 @@ pub(super) fn is_symbolic(name: &str) -> bool {
 }
 
 /// The types that only a private function's signature may use.
-pub(super) const LOOSE_TYPES: [&str; 8] = ["Tensor", "usize", "isize", "Option", "str", "Axes", "Pair", "Tree"];
+pub(super) const LOOSE_TYPES: [&str; 9] =
+    ["Tensor", "usize", "isize", "Position", "Option", "str", "Axes", "Pair", "Tree"];
 
 impl<'m> Elaborator<'m> {
     pub(super) fn generic(&self, name: &str) -> Option<&Generic> {

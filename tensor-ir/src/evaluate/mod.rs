@@ -11,9 +11,10 @@ mod rounding;
 use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
+use tensor_abi::DType;
 
 use crate::dim::{Atom, Dim};
-use crate::graph::{Closure, Function, Id, Op, ScanParts, SymbolSource, decompose};
+use crate::graph::{Callee, Closure, Function, Id, Input, Op, Output, ScanParts, Shape, SymbolSource, decompose};
 use crate::routines::attention::AttentionOptions;
 pub use array::Array;
 pub use element::Element;
@@ -42,6 +43,20 @@ pub fn evaluate_with(
     round: &mut dyn FnMut(f64) -> f64,
 ) -> Result<Evaluation, String> {
     run(&defined(function), inputs, given, Rounding::Disturbed(round))
+}
+
+/// The results of a routine whose options hold no symbolic size.
+pub(crate) fn call(callee: &Callee, operands: Vec<(DType, Array)>) -> Result<Vec<Array>, String> {
+    let (mut function, mut ids, mut arrays) = (Function::default(), Vec::new(), Vec::new());
+    for (dtype, array) in operands {
+        let shape: Shape = array.shape.iter().map(|&extent| Dim::from(extent as i64)).collect();
+        ids.push(function.graph.add(Op::Input(ids.len()), &[], dtype, shape.clone()));
+        function.inputs.push(Input { path: "x".into(), dtype, shape, mutable: false, bindable: false, update: None });
+        arrays.push(array);
+    }
+    let results = function.graph.call(callee.clone(), &ids);
+    function.outputs = results.into_iter().map(|value| Output { path: "y".into(), value }).collect();
+    Ok(evaluate(&function, &arrays, &[])?.outputs)
 }
 
 /// A routine is defined by its decomposition. Attention has a definition here, which that is tested against.

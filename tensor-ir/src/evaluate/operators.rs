@@ -6,7 +6,7 @@ use super::array::for_each_index;
 use super::attention::attention;
 use super::element::map;
 use super::{Array, Element, Machine, Rounding};
-use crate::graph::{Id, MapOp, Node, Op, ReduceOp};
+use crate::graph::{Combine, Id, MapOp, Node, Op, ReduceOp};
 use crate::routines::attention::{Attention, AttentionGrad};
 
 /// `index` with another position along `axis`.
@@ -25,7 +25,8 @@ fn rounds(op: &Op) -> bool {
     match op {
         Op::Map(op) => !matches!(op, Neg | Abs | Floor | Ceil | Round | Cast(_) | Rem | Max | Min | Uniform | Select),
         Op::Reduce { op, .. } => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
-        Op::Cumsum { .. } | Op::ScatterAdd { .. } | Op::Matmul | Op::Call(_) => true,
+        Op::Scatter { combine, .. } => *combine == Combine::Add,
+        Op::Cumsum { .. } | Op::Matmul | Op::Call(_) => true,
         _ => false,
     }
 }
@@ -120,8 +121,12 @@ impl Machine<'_> {
                 x[0].clone()
             }
             Op::Gather { axis } => Array::from_fn(shape, |i| x[0].at(with(i, axis, x[1].at(i.iter().copied()).int()))),
-            Op::ScatterAdd { axis } => scatter(x[0].clone(), x[2], |i, to, value| {
-                combine(MapOp::Add, to.at_mut(with(i, axis, x[1].at(i.iter().copied()).int())), value, dtype);
+            Op::Scatter { axis, combine: how } => scatter(x[0].clone(), x[2], |i, to, value| {
+                let element = to.at_mut(with(i, axis, x[1].at(i.iter().copied()).int()));
+                match how.reduction() {
+                    Some(op) => combine(op.combine(), element, value, dtype),
+                    None => *element = value,
+                }
             }),
             Op::Detach | Op::WithGrad | Op::Print(_) => x[0].clone(),
             Op::Placeholder => return Err("a placeholder is read outside its closure".to_string()),

@@ -86,7 +86,9 @@ impl Region<'_> {
             operands.push(stored(self.graph, operand, layout, false));
         }
         buffers.extend_from_slice(results);
-        Call { name: callee.name(), function: code.function(), buffers, grid: code.grid(&operands) }
+        let grid = code.grid(&operands);
+        let layouts = operands.into_iter().map(|operand| operand.layout).collect();
+        Call { name: callee.name(), function: code.function(), buffers, layouts, grid }
     }
 
     /// Attention or its gradient, writing its contiguous fields to `results`.

@@ -4,7 +4,7 @@ use tensor_abi::{Attention, Probe, Product};
 
 use super::region::SlotId;
 use crate::dim::Dim;
-use crate::graph::{Grid, Id, ReduceOp};
+use crate::graph::{Grid, Id, Layout, ReduceOp};
 
 /// An index into `Region::stages`.
 pub type StageId = usize;
@@ -32,6 +32,8 @@ pub struct Call {
     pub function: &'static str,
     /// The operands, then the results.
     pub buffers: Vec<SlotOffset>,
+    /// How each operand lies from its buffer on.
+    pub layouts: Vec<Layout>,
     pub grid: Grid,
 }
 
@@ -53,7 +55,7 @@ pub enum Kind {
     },
     Reduce(ReduceOp, Span),
     Cumsum(Span),
-    /// Adds along that axis into a slot that an earlier stage has filled.
+    /// Scatters along that axis into a slot that an earlier stage has filled.
     Scatter(usize, Span),
     Product(Box<Product<Dim, SlotOffset>>),
     Attention(Box<Attention<Dim, SlotOffset>>),

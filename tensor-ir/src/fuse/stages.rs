@@ -118,7 +118,7 @@ impl Stager<'_, '_> {
                 (Kind::Reduce(*op, span(&input(0).shape, axes[0], axes[axes.len() - 1])), input(0).count())
             }
             &Op::Cumsum { axis } => (Kind::Cumsum(span(&node.shape, axis, axis)), node.count()),
-            &Op::ScatterAdd { axis } => {
+            &Op::Scatter { axis, .. } => {
                 self.start_from(id, node.inputs[0], slot);
                 (Kind::Scatter(axis, span(&input(1).shape, axis, axis)), input(1).count())
             }

@@ -12,7 +12,7 @@ use super::matmul::{FEW_VECTORS, blas};
 use crate::dim::Dim;
 use crate::graph::{Function, Graph, Id, Layout, MapOp, Node, Op, Scalar, is_transparent, matrix_runs};
 use crate::options::Precision;
-use crate::routines::attention::AttentionGrad;
+use crate::routines::attention::{AttentionGrad, AttentionOptions};
 
 /// cuBLAS loses five sixths of its speed on tensor cores unless rows are whole 16-byte vectors of `bf16`.
 const ALIGNED: i64 = 8;
@@ -55,12 +55,17 @@ fn reach_a_result(function: &Function) -> Vec<bool> {
         let op = &graph[id].op;
         let keeps_elements =
             op.is_view() || matches!(op, Op::Map(_) | Op::Pad { .. } | Op::Concat { .. } | Op::Update { .. });
-        let passed = if keeps_elements { usize::MAX } else { usize::from(matches!(op, Op::ScatterAdd { .. })) };
+        let passed = if keeps_elements { usize::MAX } else { usize::from(matches!(op, Op::Scatter { .. })) };
         if reaches[id.index()] {
             graph[id].inputs.iter().take(passed).for_each(|input| reaches[input.index()] = true);
         }
     }
     reaches
+}
+
+/// Other routines keep `f32` in every precision.
+fn is_attention(node: &Node) -> bool {
+    matches!(&node.op, Op::Call(callee) if AttentionOptions::of(callee).is_some())
 }
 
 impl Rewriter<'_> {
@@ -71,8 +76,8 @@ impl Rewriter<'_> {
         let is_bf16 = self.precision == Precision::Bf16;
         match node.op {
             Op::Matmul => return self.matmul(node, self.exact[id.index()]),
-            // Only attention has shaders. Decoding reads each key once, so rounding it first would only add traffic.
-            Op::Call(_) if is_bf16 && self.bound(node.inputs[0], 2) > FEW_QUERIES => {
+            // Decoding reads each key once, so rounding it first would only add traffic.
+            Op::Call(_) if is_bf16 && is_attention(&node) && self.bound(node.inputs[0], 2) > FEW_QUERIES => {
                 let d_result = node.op.routine::<AttentionGrad>().map(|_| 5);
                 for operand in (0..3).chain(d_result) {
                     let narrow = self.narrow(node.inputs[operand]);
@@ -81,7 +86,7 @@ impl Rewriter<'_> {
             }
             Op::Field(_) if is_bf16 && node.shape.len() == 4 && !self.exact[id.index()] => {
                 let whole = &self.graph[node.inputs[0]];
-                if whole.scan_parts().is_none() && self.is_narrow(whole.inputs[0]) {
+                if is_attention(whole) && self.is_narrow(whole.inputs[0]) {
                     let field = self.graph.push(Node { dtype: DType::BF16, ..node });
                     return self.wide(field);
                 }

@@ -3,7 +3,7 @@
 
 use tensor_abi::DType;
 
-use super::{Callee, Graph, Id, MapOp, Node, Op, ReduceOp, Scalar, ScanParts, Shape};
+use super::{Callee, Combine, Graph, Id, MapOp, Node, Op, ReduceOp, Scalar, ScanParts, Shape};
 use crate::dim::Dim;
 
 impl Graph {
@@ -116,6 +116,10 @@ impl Graph {
 
     pub fn gather(&mut self, source: Id, indices: Id, axis: usize) -> Id {
         self.add(Op::Gather { axis }, &[source, indices], self[source].dtype, self.shape(indices))
+    }
+
+    pub fn scatter(&mut self, combine: Combine, base: Id, indices: Id, source: Id, axis: usize) -> Id {
+        self.add_like(Op::Scatter { axis, combine }, &[base, indices, source])
     }
 
     pub fn matmul(&mut self, left: Id, right: Id) -> Id {

@@ -30,7 +30,7 @@ pub use decompose::decompose;
 pub(crate) use formula::{cast, formula, spread};
 pub use function::{Function, Input, Output, Requirement, Symbol, SymbolSource};
 pub use layout::{Layout, Run, matrix_runs};
-pub use op::{MapOp, Op, ReduceOp, ScanOptions};
+pub use op::{Combine, MapOp, Op, ReduceOp, ScanOptions};
 pub use query::{Segments, inverse, is_short_reduction, is_transparent, reshape_groups, strides};
 pub use routine::{Callee, CpuCode, Differentiated, Grid, Routine, Stored};
 pub use scalar::Scalar;

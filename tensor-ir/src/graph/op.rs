@@ -177,6 +177,28 @@ impl ReduceOp {
     }
 }
 
+/// What a scatter does with the element that a term lands on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Combine {
+    /// The transpose of `Gather`.
+    Add,
+    /// NaN passes through.
+    Max,
+    /// The last term stays. It alone takes `bool` and 16-bit floats.
+    Replace,
+}
+
+impl Combine {
+    /// What joins the element and the term, if the element is read at all.
+    pub fn reduction(self) -> Option<ReduceOp> {
+        match self {
+            Combine::Add => Some(ReduceOp::Sum),
+            Combine::Max => Some(ReduceOp::Max),
+            Combine::Replace => None,
+        }
+    }
+}
+
 /// How the inputs of [`Op::Scan`] divide; see [`super::ScanParts`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ScanOptions {
@@ -254,9 +276,11 @@ pub enum Op {
     Gather {
         axis: usize,
     },
-    /// `(base, indices, source)`: the transpose of `Gather`, added to `base` in the order of the indices.
-    ScatterAdd {
+    /// `(base, indices, source)`: `base`, where `source[a, i, b]` has landed on `[a, indices[a, i, b], b]` for each `i`
+    /// in order. The indices must be known to be in range.
+    Scatter {
         axis: usize,
+        combine: Combine,
     },
 
     /// `f32 [.., M, K]` times `f32 [.., K, N]`, with equal leading extents.
@@ -302,9 +326,10 @@ impl Op {
             | Op::CheckIndices { bound: dim, .. }
             | Op::Scan(ScanOptions { length: dim, .. }) => *dim = f(dim),
             Op::Update { starts } => *starts = starts.iter().map(f).collect(),
+            Op::Call(callee) => *callee = callee.map_dims(f).unwrap_or_else(|| callee.clone()),
             Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Iota | Op::Map(_) | Op::Reduce { .. } => {}
             Op::Cumsum { .. } | Op::Reshape | Op::Permute(_) | Op::Expand | Op::Windows { .. } => {}
-            Op::Concat { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } | Op::Matmul | Op::Call(_) => {}
+            Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } | Op::Matmul => {}
             Op::Field(_) | Op::Detach | Op::WithGrad | Op::Print(_) => {}
         }
         op

@@ -12,7 +12,7 @@ use tensor_abi::DType;
 use super::{Graph, Id, Layout, Node, Shape};
 use crate::dim::Dim;
 
-/// The whole description of a routine. Its fields are its options, which hold no symbolic size.
+/// The whole description of a routine. Its fields are its options.
 ///
 /// The four required methods make it work on every backend and under every transformation, through its decomposition.
 /// Each of the others makes something faster.
@@ -32,6 +32,11 @@ pub trait Routine: SameRoutine + Debug + Send + Sync + RefUnwindSafe {
     /// Its options by name, for dumps.
     fn options(&self) -> Vec<(&'static str, String)> {
         Vec::new()
+    }
+
+    /// The same routine with `f` applied to each size among its options. It must be given if one may be symbolic.
+    fn map_dims(&self, _f: &dyn Fn(&Dim) -> Dim) -> Option<Callee> {
+        None
     }
 
     /// The `f32` gradient of each operand that has one, given that of each result that has one. With `None`, the

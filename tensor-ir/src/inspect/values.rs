@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::list;
 use crate::dim::Dim;
-use crate::graph::{Closure, Function, Id, Node, Op, Phase, ScanParts};
+use crate::graph::{Closure, Combine, Function, Id, Node, Op, Phase, ScanParts};
 
 pub(super) struct Values<'a> {
     pub function: &'a Function,
@@ -54,7 +54,9 @@ pub(super) fn operator_name(op: &Op) -> String {
         Op::Update { .. } => "write",
         Op::CheckIndices { .. } => "check_indices",
         Op::Gather { .. } => "gather",
-        Op::ScatterAdd { .. } => "scatter_add",
+        Op::Scatter { combine: Combine::Add, .. } => "scatter_add",
+        Op::Scatter { combine: Combine::Max, .. } => "scatter_max",
+        Op::Scatter { combine: Combine::Replace, .. } => "scatter",
         Op::Matmul => "matmul",
         Op::Call(callee) => callee.name(),
         Op::Scan(_) => "scan",
@@ -74,7 +76,7 @@ pub(super) fn options(op: &Op) -> Vec<(&'static str, String)> {
         Op::Size(dim) => vec![("value", dim.to_string())],
         Op::Reduce { axes, .. } => vec![("axes", format!("{axes:?}"))],
         Op::Permute(order) => vec![("order", format!("{order:?}"))],
-        Op::Cumsum { axis } | Op::Concat { axis } | Op::Gather { axis } | Op::ScatterAdd { axis } => vec![along(axis)],
+        Op::Cumsum { axis } | Op::Concat { axis } | Op::Gather { axis } | Op::Scatter { axis, .. } => vec![along(axis)],
         Op::Slice { axis, start, step } | Op::Pad { axis, start, step } => {
             let step = (*step != 1).then(|| ("step", step.to_string()));
             [along(axis), ("start", start.to_string())].into_iter().chain(step).collect()

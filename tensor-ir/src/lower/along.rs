@@ -5,7 +5,7 @@ use super::frame::Frame;
 use super::sweeps::{Window, runs_of};
 use crate::dim::Dim;
 use crate::fuse::{Span, Stage};
-use crate::graph::ReduceOp;
+use crate::graph::{Op, ReduceOp};
 use crate::kernel::TASK_INDEX;
 
 /// The columns of one task.
@@ -66,10 +66,14 @@ impl Frame<'_, '_> {
     pub fn scatter(&mut self, stage: &Stage, span: &Span) -> Dim {
         let (share, region) = (self.share(stage, span), self.region);
         let target = self.buffer(stage.writes[0]);
+        let Op::Scatter { combine, .. } = region.graph[stage.node].op else { unreachable!("the stage is a scatter") };
         self.repeat(&Window::whole(&span.length), |frame, step| {
             frame.sweep(&share.columns, |frame, column| {
                 let (value, index) = region.element(stage, &share.element(span, &step, &column), frame);
-                frame.code.accumulate(ReduceOp::Sum, &target, &index, value);
+                match combine.reduction() {
+                    Some(op) => _ = frame.code.accumulate(op, &target, &index, value),
+                    None => frame.code.store(&target, &index, value),
+                }
                 Vec::new()
             });
         });

@@ -163,6 +163,7 @@ impl Walk<'_> {
                     kind,
                     nodes: nodes_of(region, group),
                     arguments: names,
+                    layouts: if let Kind::Call(call) = &stage.kind { call.layouts.clone() } else { Vec::new() },
                     flops,
                     bytes,
                     repeats: repeats.clone(),

@@ -1,17 +1,28 @@
 //! The routines, one a file. [`Routine`](crate::graph::Routine) says what describes one.
 
+pub mod argsort;
 pub mod attention;
 
-use crate::graph::{Callee, Scalar};
+use crate::dim::Dim;
+use crate::graph::Callee;
+
+/// An argument of a routine that is no tensor.
+#[derive(Clone, Debug)]
+pub enum Setting {
+    /// A constant integer, or a symbolic size.
+    Size(Dim),
+    Float(f32),
+    Bool(bool),
+}
 
 /// How the language calls a routine. The arguments that are tensors become its operands, and the rest its options.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding {
     pub name: &'static str,
     /// Gives the routine with these options, or says what is wrong with them.
-    pub with_options: fn(&[Scalar]) -> Result<Callee, String>,
+    pub with_options: fn(&[Setting]) -> Result<Callee, String>,
 }
 
 /// What the library can call, and users only through it. Attention is not here: its operands are first broadcast, and
 /// so it has a builtin of its own.
-pub const BINDINGS: &[Binding] = &[];
+pub const BINDINGS: &[Binding] = &[argsort::ARGSORT];

@@ -53,7 +53,7 @@ pub(super) fn over_rows(op: &Op) -> Op {
         | Op::Pad { axis, .. }
         | Op::Concat { axis }
         | Op::Gather { axis }
-        | Op::ScatterAdd { axis } => *axis += 1,
+        | Op::Scatter { axis, .. } => *axis += 1,
         // These name no axis.
         Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Size(_) | Op::Iota | Op::Map(_) => {}
         Op::Reshape | Op::Expand | Op::CheckIndices { .. } | Op::Matmul | Op::Call(_) | Op::Scan(_) => {}

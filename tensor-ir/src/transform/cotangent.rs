@@ -6,7 +6,7 @@
 use tensor_abi::DType;
 
 use crate::dim::Dim;
-use crate::graph::{Graph, Id, MapOp, Op, Scalar};
+use crate::graph::{Combine, Graph, Id, MapOp, Scalar};
 
 pub(super) enum Term {
     Whole(Id),
@@ -42,7 +42,7 @@ pub(super) fn total(graph: &mut Graph, terms: Vec<Term>, shape: &[Dim]) -> Id {
     let sum = sum.unwrap_or_else(|| graph.constant(Scalar::Float(0.0), DType::F32, shape));
     scattered
         .into_iter()
-        .fold(sum, |base, (axis, indices, value)| graph.add_like(Op::ScatterAdd { axis }, &[base, indices, value]))
+        .fold(sum, |base, (axis, indices, value)| graph.scatter(Combine::Add, base, indices, value, axis))
 }
 
 /// One tensor of the full `length` for each run of parts that follow one another without a gap.

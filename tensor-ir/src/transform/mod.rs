@@ -9,6 +9,7 @@ mod product;
 mod reverse;
 mod rules;
 mod scan;
+mod scatter;
 #[cfg(test)]
 mod tests;
 mod unread;

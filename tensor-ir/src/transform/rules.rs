@@ -72,10 +72,7 @@ impl Sweep<'_> {
                 });
             }
             Op::Gather { axis } => self.give_term(x, |_| Term::Scattered { axis, indices: inputs[1], value: dy }),
-            Op::ScatterAdd { axis } => {
-                self.give(x, |_| dy);
-                self.give(inputs[2], |g| g.gather(dy, inputs[1], axis));
-            }
+            Op::Scatter { axis, combine } => self.scatter_rule(y, [x, inputs[1], inputs[2]], axis, combine, dy),
             Op::Matmul => self.matmul_rule(x, inputs[1], dy),
             Op::Field(field) if self.is_active(x) => {
                 let sum = self.fields.entry(x).or_default().entry(field);

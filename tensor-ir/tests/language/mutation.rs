@@ -82,6 +82,7 @@ impl Random {
     fn argument(&mut self, ty: &str) -> &'static str {
         self.pick(match ty.strip_prefix("Option<").map_or(ty, |inner| &inner[..inner.len() - 1]) {
             "isize" | "usize" => "0 1 1 2 2 3 -1 -2 N N-1 n 9223372036854775807 -9223372036854775807 1099511627776",
+            "Position" => "0 1 2 -1 N N-1 n 9223372036854775807 i[0] i[1] j[1,0] a",
             "Axes" | "Pair" => "0 1 1 2 -1 N [] [0] [1,0] [1,2] [2,1] [2,3]",
             "[isize]" | "[usize]" => "[] [-1] [0] [N] [2,N] [-1,2] [1,0] [2,0,1] [N,-1,1] [3,2,N] [N-2,n]",
             "f32" => "0.0 0.5 1 2.0 NAN a",

@@ -3,10 +3,15 @@
 //! Each is written as an emitted kernel is, `#[inline(always)] pub unsafe fn name<S: Simd>(arguments, task)`, and is
 //! re-exported here. Emitted code calls it by that path, and so a program links only those that it uses.
 
+mod argsort;
+
+pub use argsort::argsort;
+
+use crate::per_isa;
 use crate::simd::Kernels;
 
 /// Routines by name, each as `("name", per_isa!(name))`.
 pub type Table = [(&'static str, Kernels)];
 
 /// What the backends that compile at run time can call.
-pub static ALL: &Table = &[];
+pub static ALL: &Table = &[("argsort", per_isa!(argsort))];

@@ -10,6 +10,7 @@ mod interpreter;
 mod loops;
 mod rounding;
 mod routine;
+mod sorting;
 
 use tensor_runtime::{AnyTensor, Backend, Element, Executor, Function, Module, Tensor, Tensors};
 

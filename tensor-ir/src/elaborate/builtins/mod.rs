@@ -30,6 +30,7 @@ impl Elaborator<'_> {
             "axis_of" => Value::int(self.axis(&self.shape_of(&values[0]), &values[1], 0)? as i64),
             "is_float" => Value::Bool(self.common_type(&values)?.is_float()),
             "is_bool" => Value::Bool(self.common_type(&values)? == DType::Bool),
+            "element_bytes" => Value::int(self.common_type(&values)?.size() as i64),
             "is_list" => Value::Bool(values[0].sequence().is_some()),
             "is_known" => Value::Bool(values[0].known().is_some()),
             "pow" => self.pow(&values)?,

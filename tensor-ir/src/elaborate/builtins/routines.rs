@@ -4,8 +4,7 @@ use crate::elaborate::calls::Given;
 use crate::elaborate::elaborator::{Elaborator, Outcome};
 use crate::elaborate::scope::LIBRARY;
 use crate::elaborate::value::{Kind, Tensor, Value};
-use crate::graph::Scalar;
-use crate::routines::{BINDINGS, Binding};
+use crate::routines::{BINDINGS, Binding, Setting};
 
 impl Elaborator<'_> {
     /// The routine that the current file can call by this name.
@@ -21,12 +20,12 @@ impl Elaborator<'_> {
             match &argument.operand.value {
                 _ if argument.name.is_some() => refuse!(self, "the arguments of `{name}` have no names"),
                 Value::Tensor(tensor) => operands.push(tensor.id),
-                Value::Bool(flag) => options.push(Scalar::Bool(*flag)),
-                Value::Int(size) if let Some(size) = size.as_const() => options.push(Scalar::Int(size)),
+                Value::Bool(flag) => options.push(Setting::Bool(*flag)),
+                Value::Int(size) => options.push(Setting::Size(size.clone())),
                 value @ Value::Float(_) if let Some(number) = value.known() => {
-                    options.push(Scalar::Float(number as f32));
+                    options.push(Setting::Float(number as f32));
                 }
-                other => refuse!(self, "`{name}` takes tensors and constants, not {}", self.describe(other)),
+                other => refuse!(self, "`{name}` takes tensors, sizes and constants, not {}", self.describe(other)),
             }
         }
         let callee = (binding.with_options)(&options).map_err(|message| self.mistake(message))?;

@@ -6,7 +6,7 @@ use crate::dim::Dim;
 use crate::elaborate::elaborator::{Elaborator, Outcome};
 use crate::elaborate::sizes::always_differ;
 use crate::elaborate::value::{Kind, Tensor, Value};
-use crate::graph::{Id, Op, Shape};
+use crate::graph::{Combine, Id, Op, Shape};
 
 /// One size or a list of them.
 fn sizes(list: &Value) -> Vec<Dim> {
@@ -116,6 +116,10 @@ impl Elaborator<'_> {
                 }
                 self.graph.slice(x.id, axis, start, 1, length)
             }
+            ("narrow", [Value::Tensor(start), length]) => {
+                let length = self.length(length, "the length")?;
+                return self.window(x, axis, *start, length);
+            }
             ("slice", [start, end, step]) => {
                 let step = self.positive(step, "the step")?;
                 let (start, length) = self.range_within(&shape, axis, sizes(start).first(), sizes(end).first())?;
@@ -149,13 +153,17 @@ impl Elaborator<'_> {
                 }
                 return self.take(x, axis, indices);
             }
-            ("gather", [indices]) => {
-                let indices = self.indices(indices)?;
-                let (source, indices) =
-                    (self.cropped(x, indices, Some(axis))?, self.checked(indices, &shape[axis], None));
+            ("gather" | "gather_unchecked", [indices]) => {
+                let mut indices = self.indices(indices)?;
+                let source = self.cropped(x, indices, Some(axis))?;
+                if name == "gather" {
+                    indices = self.checked(indices, &shape[axis], None);
+                }
                 self.graph.gather(source.id, indices.id, axis)
             }
-            ("scatter_add" | "index_add", [indices, source]) => return self.scatter(name, x, axis, indices, source),
+            ("scatter" | "scatter_add" | "scatter_max" | "index_add", [indices, source]) => {
+                return self.scatter(name, x, axis, indices, source);
+            }
             _ => unreachable!("the library declares `{name}` without a body, but it is no builtin"),
         };
         Ok(Tensor { id, ..x })
@@ -181,8 +189,13 @@ impl Elaborator<'_> {
         let (shape, indices) = (self.shape(x), self.indices(indices)?);
         let indices = self.checked(indices, &shape[axis], None);
         let [x, source] = self.alike(&[x.into(), source.clone()])?[..] else { unreachable!("two were given") };
-        if x.dtype == tensor_abi::DType::Bool {
-            refuse!(self, "`bool` cannot be added; convert with `as`");
+        let (combine, verb) = match name {
+            "scatter" => (Combine::Replace, "written"),
+            "scatter_max" => (Combine::Max, "compared"),
+            _ => (Combine::Add, "added"),
+        };
+        if x.dtype == tensor_abi::DType::Bool && combine != Combine::Replace {
+            refuse!(self, "`bool` cannot be {verb}; convert with `as`");
         }
         let (part, indices, source) = if name == "index_add" {
             if self.rank(indices) > 1 {
@@ -192,12 +205,12 @@ impl Elaborator<'_> {
             (x, spread, self.stretched(source, &self.graph.shape(spread), "add", "in place of")?)
         } else {
             let source = match self.rank(source) {
-                0 => self.stretched(source, &self.shape(indices), "add", "at")?,
+                0 => self.stretched(source, &self.shape(indices), "put", "at")?,
                 _ => self.cropped(source, indices, None)?,
             };
             (self.cropped(x, indices, Some(axis))?, indices.id, source)
         };
-        let mut id = self.graph.add_like(Op::ScatterAdd { axis }, &[part.id, indices, source.id]);
+        let mut id = self.graph.scatter(combine, part.id, indices, source.id, axis);
         if part.id != x.id {
             id = self.graph.add_like(Op::Update { starts: vec![Dim::ZERO; shape.len()] }, &[x.id, id]);
         }

@@ -7,9 +7,10 @@ mod map;
 mod prefix;
 mod rows;
 mod scatter;
+mod sort;
 
 use rustc_hash::FxHashMap;
-use tensor_abi::{DType, Driver, Probe};
+use tensor_abi::{DType, Driver, Probe, Resolve};
 
 pub use elements::{Elements, Position};
 pub use finish::{Finish, Sum, finish};
@@ -25,11 +26,12 @@ use crate::fuse::{Group, Kind, Placement, Region, SlotOffset, Stage, Storage};
 use crate::graph::{Callee, Function, Id};
 use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, inspection_label};
 use crate::options::Precision;
+use crate::routines::argsort::Argsort;
 use crate::routines::attention::AttentionOptions;
 
 /// Whether a routine has shaders of its own. Any other is decomposed.
 pub fn has_shaders(callee: &Callee) -> bool {
-    AttentionOptions::of(callee).is_some()
+    AttentionOptions::of(callee).is_some() || callee.downcast::<Argsort>().is_some()
 }
 
 /// The threads of a workgroup, where nothing asks for another number. Every device allows as many.
@@ -127,6 +129,11 @@ impl<'a> GpuLowering<'a> {
                 workspace,
             ),
             Kind::Attention(own) => attend(context, self.precision, (region, routine.node), own, workspace),
+            Kind::Call(call) if let Some(argsort) = region.graph[routine.node].op.routine() => {
+                let [operand, result] = [0, 1].map(|at| Locator(region).pointer(&call.buffers[at]));
+                let (node, shape) = (routine.node, &region.graph[region.graph[routine.node].inputs[0]].shape);
+                sort::Sort { context, routine: argsort, node, shape, operand, result }.launches(workspace)
+            }
             Kind::Scatter(axis, span) => vec![scatter::scatter(context, region, routine, *axis, span)],
             Kind::Cumsum(span) => prefix::prefix_sum(context, region, routine, span, workspace),
             _ if stages.iter().any(|stage| matches!(stage.kind, Kind::Reduce(..))) => {

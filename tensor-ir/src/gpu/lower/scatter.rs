@@ -1,5 +1,5 @@
 //! Scatters. Atomic additions would round in a different order on every run, so each element of the target has one
-//! owner, which goes through the indices in order and adds the terms that are its own.
+//! owner, which goes through the indices in order and takes the terms that are its own.
 
 use tensor_abi::DType;
 
@@ -10,7 +10,7 @@ use crate::fuse::{Region, Span, Stage};
 use crate::gpu::build::{self, Builder, Built, Context};
 use crate::gpu::form::Expr;
 use crate::gpu::sizes::{div_ceil, power_of_two};
-use crate::graph::{MapOp, Op};
+use crate::graph::Op;
 
 /// The indices that each thread looks at in one round of a listed scatter.
 const INDICES_A_THREAD: i64 = 4;
@@ -55,14 +55,17 @@ impl Scatter<'_> {
         along
     }
 
-    fn add(&self, b: &mut Builder, at: &Position) {
+    fn land(&self, b: &mut Builder, at: &Position) {
         let mut elements = Elements::new(b, self.region, at);
-        let ((terms, target), lanes) = (elements.element(self.stage), elements.lanes());
+        let ((mut terms, target), lanes) = (elements.element(self.stage), elements.lanes());
         let array = array_of(b, self.region, self.stage.writes[0]);
-        let old = b.load_lanes(array, &target, &lanes);
-        let new: Vec<Expr> =
-            old.iter().zip(&terms).map(|(a, b)| build::map(MapOp::Add, array.dtype, &[a, b])).collect();
-        b.store_lanes(array, &target, &lanes, &new);
+        if let Op::Scatter { combine, .. } = self.region.graph[self.stage.node].op
+            && let Some(op) = combine.reduction()
+        {
+            let old = b.load_lanes(array, &target, &lanes);
+            terms = old.iter().zip(&terms).map(|(a, b)| build::map(op.combine(), array.dtype, &[a, b])).collect();
+        }
+        b.store_lanes(array, &target, &lanes, &terms);
     }
 
     /// How many owners to share the axis among, if each makes `each` of the `wanted` threads or workgroups.
@@ -84,7 +87,7 @@ impl Scatter<'_> {
             b.repeat([0.into(), length, 1.into()], |b, step| {
                 let at = self.position(b, &outer, &step, &column, 1);
                 let is_own = (self.destination(b, &at) % owners).equals(&owner);
-                b.when(&is_own, |b| self.add(b, &at));
+                b.when(&is_own, |b| self.land(b, &at));
             });
         });
         let groups = count.div_ceil(&b.threads.into());
@@ -131,7 +134,7 @@ impl Scatter<'_> {
                 b.when(&(is_own & &is_inside), |b| {
                     let step = b.load(steps, &entry);
                     let at = self.position(b, &batch, &step, &vector, lanes);
-                    self.add(b, &at);
+                    self.land(b, &at);
                 });
             });
         });

@@ -141,7 +141,7 @@ fn writes_and_indices() {
     });
     check(&[&[3, 2], &[4, 2]], &|g, x| {
         let indices = indices_from(g, x[1]);
-        g.add_like(Op::ScatterAdd { axis: 0 }, &[x[0], indices, x[1]])
+        g.scatter(crate::graph::Combine::Add, x[0], indices, x[1], 0)
     });
 }
 

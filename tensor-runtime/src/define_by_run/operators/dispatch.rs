@@ -59,6 +59,19 @@ pub(super) fn single<E: Element>(
     Ok(result)
 }
 
+/// Runs an operator that has two results.
+#[track_caller]
+pub(super) fn pair<A: Element, B: Element>(
+    operator: &'static Operator,
+    values: &mut [Value<'_>],
+    rng: Option<&mut Rng>,
+) -> Result<(Tensor<A>, Tensor<B>)> {
+    let mut results = [A::DTYPE, B::DTYPE].map(AnyTensor::empty);
+    run(Application { operator, dtype: A::DTYPE, values, rng, results: Results::Pair(&mut results) })?;
+    let [first, second] = results;
+    Ok((Tensor::wrap(first), Tensor::wrap(second)))
+}
+
 /// Runs an operator whose result is an array of tensors.
 #[track_caller]
 pub(super) fn several<E: Element>(
@@ -73,12 +86,14 @@ pub(super) fn several<E: Element>(
 
 enum Results<'a> {
     One(&'a mut AnyTensor),
+    /// Each has the type that it must keep.
+    Pair(&'a mut [AnyTensor; 2]),
     Many(&'a mut Vec<AnyTensor>),
 }
 
 struct Application<'a, 'b> {
     operator: &'static Operator,
-    /// Of the results.
+    /// Of the results, or of the first of a pair.
     dtype: DType,
     values: &'a mut [Value<'b>],
     rng: Option<&'a mut Rng>,
@@ -124,6 +139,7 @@ impl Forms {
         let Some(function) = function else { return self.run(call, false) };
         let results = match &mut call.results {
             Results::One(result) => core::slice::from_mut(&mut **result),
+            Results::Pair(results) => &mut results[..],
             Results::Many(results) => {
                 results.resize(function.results, AnyTensor::empty(call.dtype));
                 results
@@ -182,10 +198,17 @@ impl Application<'_, '_> {
             Ok(graph::Function { name: self.operator.name.into(), ..function })
         };
         let function = with_body(&body)?;
-        match function.outputs.iter().map(|out| function.graph[out.value].dtype).find(|&dtype| dtype != self.dtype) {
-            None => Ok(function),
-            Some(_) if self.dtype.is_float() => with_body(&format!("({body}) as {}", self.dtype)),
-            Some(dtype) => Err(error!(Type, "its result is {dtype}, not {}: `cast` the tensor first", self.dtype)),
+        let wanted = |at: usize| if let Results::Pair(pair) = &self.results { pair[at].dtype() } else { self.dtype };
+        let found = function.outputs.iter().map(|out| function.graph[out.value].dtype);
+        match (found.enumerate().find(|&(at, dtype)| dtype != wanted(at)), &self.results) {
+            (None, _) => Ok(function),
+            (Some((at, dtype)), _) if !wanted(at).is_float() => {
+                Err(error!(Type, "its result is {dtype}, not {}: `cast` the tensor first", wanted(at)))
+            }
+            (_, Results::Pair(_)) => {
+                with_body(&format!("let (a, b) = {body}; (a as {}, b as {})", wanted(0), wanted(1)))
+            }
+            _ => with_body(&format!("({body}) as {}", self.dtype)),
         }
     }
 

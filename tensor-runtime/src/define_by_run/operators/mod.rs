@@ -15,7 +15,7 @@ use crate::element::{Element, Float};
 use crate::error::Result;
 use crate::tensor::{Tensor, or_panic};
 use crate::tree::Rng;
-use dispatch::{Operator, several, single};
+use dispatch::{Operator, pair, several, single};
 use value::{IntoValue, Value};
 
 mod sealed {

@@ -4,7 +4,7 @@ use tensor_ir::dim::Dim;
 use tensor_ir::graph::{
     Callee, CpuCode, Differentiated, Graph, Grid, Id, MapOp, Node, ReduceOp, Routine, Scalar, Shape, Stored,
 };
-use tensor_ir::routines::Binding;
+use tensor_ir::routines::{Binding, Setting};
 use tensor_runtime::DType;
 
 /// `weigh(x: f32[R, C], w: f32[C], scale)` gives `y = scale * x * w`, and the sum of each row of `y`.
@@ -16,7 +16,7 @@ struct Weigh {
 pub const WEIGH: Binding = Binding {
     name: "weigh",
     with_options: |options| match *options {
-        [Scalar::Float(scale)] => Ok(Callee::new(Weigh { scale })),
+        [Setting::Float(scale)] => Ok(Callee::new(Weigh { scale })),
         _ => Err("`weigh` takes one scale".into()),
     },
 };

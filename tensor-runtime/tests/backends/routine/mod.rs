@@ -116,7 +116,7 @@ fn mistakes_are_errors() {
     let refusal = |body| with_routine(&source("f32[R]", body)).err().unwrap().to_string();
     assert!(refusal("weigh(x, x, 1.0).1").contains("a weight for each column"));
     assert!(refusal("weigh(x, w).1").contains("takes one scale"));
-    assert!(refusal("weigh(x, w, R).1").contains("takes tensors and constants"));
+    assert!(refusal("weigh(x, w, (1, 2)).1").contains("takes tensors, sizes and constants"));
 
     let f = with_routine(&source("f32[R]", "weigh(x, w, 1.0).1")).unwrap();
     // SAFETY: there is no function to be wrong.

@@ -145,3 +145,15 @@ fn a_mistake_names_the_operator_the_shapes_and_the_line() {
     let message = panic.downcast::<String>().unwrap();
     assert!(message.contains(&format!("operators.rs:{line}:")) && message.contains("`+` of f32[2, 3] and f32[40, 5]"));
 }
+
+#[test]
+fn two_results_are_a_pair() {
+    let x = Tensor::from([[3.0f32, 9.0, 1.0], [7.0, 2.0, 8.0]]).require_grad();
+    let (values, positions) = x.topk(2);
+    assert_eq!((values.as_slice(), positions.as_slice()), (&[9.0, 3.0, 8.0, 7.0][..], &[1, 0, 2, 0][..]));
+    values.sum().backward().unwrap();
+    assert_eq!(x.grad().unwrap(), Tensor::from([[1.0, 1.0, 0.0], [1.0, 0.0, 1.0]]));
+    assert_eq!(x.cast::<tensor_dsl::bf16>().cummax(1).0.cast::<f32>().as_slice(), [3.0, 9.0, 9.0, 7.0, 7.0, 8.0]);
+    assert_eq!(Tensor::<i64>::permutation(100, &mut Rng::seed(0)).sort().0, Tensor::arange(100));
+    assert!(x.try_topk(4, -1).unwrap_err().to_string().contains("4 elements cannot be taken from the 3"));
+}

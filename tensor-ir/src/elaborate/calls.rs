@@ -12,6 +12,7 @@ use crate::syntax::Span;
 use crate::syntax::tree::*;
 
 /// An argument, evaluated.
+#[derive(Clone)]
 pub(super) struct Given<'m> {
     pub name: Option<&'m Name>,
     pub operand: Evaluated,
@@ -119,7 +120,9 @@ impl<'m> Elaborator<'m> {
             }
             let field = self.instances[id].field(text).map(|index| receiver.part(index));
             let hides_function = field.as_ref().is_some_and(|field| field.value.instance().is_none())
-                && self.module.lookup(self.frame.file, text).is_some();
+                && self.module.lookup(self.frame.file, text).is_some_and(|found| {
+                    found.file != LIBRARY || !field.as_ref().is_some_and(|field| is_layer(&field.value))
+                });
             if let Some(field) = field.filter(|_| !hides_function) {
                 given.remove(0);
                 return self.invoke(field, given);
@@ -192,13 +195,23 @@ impl<'m> Elaborator<'m> {
         })
     }
 
-    /// Calls a closure, a function, or a layer's `forward`.
+    /// Calls a closure, a function, a layer's `forward`, or each of a tuple of those.
     pub(super) fn invoke(&mut self, callee: Evaluated, mut given: Vec<Given<'m>>) -> Outcome<Evaluated> {
         if let Value::Callable(index) = callee.value {
             return match &*self.trace.callables[index].clone() {
                 Callable::Closure(closure, frame) => self.call_closure(closure, frame.clone(), given),
                 Callable::Function(found, frame, generics) => self.inline(*found, frame.clone(), generics, given),
             };
+        }
+        if let Some(layers) = callee.value.sequence().filter(|_| is_layer(&callee.value))
+            && !given.is_empty()
+        {
+            // Each takes the result of the one before it, and any further arguments as they were given.
+            let first = given.remove(0).operand;
+            return (0..layers.len()).try_fold(first, |x, at| {
+                self.spend(1)?;
+                self.invoke(callee.part(at), [x.into()].into_iter().chain(given.iter().cloned()).collect())
+            });
         }
         let Some(ty) = callee.value.instance().map(Ty::Struct) else {
             refuse!(self, "{} cannot be called", self.describe(&callee.value))
@@ -463,6 +476,15 @@ impl<'m> Elaborator<'m> {
             value,
             home: if borrow_in(ty) == Some(true) { result.home.borrowed() } else { Home::Temporary },
         })
+    }
+}
+
+/// Whether it is a struct or a closure, or a tuple or an array of those. `()` is none: it holds the place of an
+/// activation that would be left out.
+fn is_layer(value: &Value) -> bool {
+    match value.sequence() {
+        Some(parts) => !value.is_unit() && parts.iter().all(is_layer),
+        None => matches!(value, Value::Callable(_)) || value.instance().is_some(),
     }
 }
 

@@ -13,7 +13,7 @@ macro_rules! files {
 /// In the order of the reference.
 const FILES: &[&str] = files!(
     "create" "arithmetic" "activations" "logic" "reduce" "shape" "index" "sorting" "products" "networks" "losses" "images"
-    "random" "layers" "training" "transformations"
+    "random" "layers" "sequences" "training" "transformations"
 );
 
 /// The library's tokens are in no `SourceMap`. Their spans count from here.

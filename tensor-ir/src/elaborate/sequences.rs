@@ -1,4 +1,4 @@
-//! The methods that Rust's arrays, ranges, options and numbers have. A sequence of any kind becomes an array.
+//! The methods that Rust's arrays, ranges, options, strings and numbers have. A sequence of any kind becomes an array.
 
 use super::calls::Given;
 use super::constants::fold_map;
@@ -19,6 +19,14 @@ impl<'m> Elaborator<'m> {
             ("unwrap", []) if absent => refuse!(self, "this is `None`"),
             ("unwrap", []) => return Ok(Some(receiver.clone())),
             ("unwrap_or", [other]) => return Ok(Some(if absent { &other.operand } else { receiver }.clone())),
+            (_, [part]) if let (Value::Text(text), Value::Text(part)) = (&receiver.value, &part.operand.value) => {
+                Value::Bool(match name {
+                    "starts_with" => text.starts_with(&**part),
+                    "ends_with" => text.ends_with(&**part),
+                    "contains" => text.contains(&**part),
+                    _ => return Ok(None),
+                })
+            }
             (_, [other]) if receiver.value.is_number() && other.name.is_none() => {
                 return Ok(self.number_method(name, &receiver.value, &other.operand.value)?.map(Evaluated::from));
             }

@@ -25,6 +25,8 @@ pub const OPERATORS: &[(usize, Operator)] = &[
     (5, slice),
     (4, join),
     (5, index),
+    (2, sort),
+    (3, write_at_indices),
     (7, product),
     (1, attention),
     (3, image),
@@ -61,7 +63,9 @@ fn unary(b: &mut Builder) -> Option<Value> {
              (X.square() + 1.0).rsqrt(); X.clamp(-3.0, 2.0).exp(); X.tanh().expm1(); (X.abs() + 0.25).log(); X.sin(); \
              X.abs().log1p(); X.cos(); X.relu(); X.leaky_relu(); X.elu(); X.sigmoid(); X.silu(); X.softplus(); X.gelu(); \
              X.gelu_tanh(); X + 0.0; 1.0 * X; X * 0.5 + 0.25; 1.0 - X; X / 3.0; X.pow(2.0); X.pow(3); X.maximum(0.5); \
-             X.detach(); X.round().with_grad(X, |dy| dy * X); X - X; X * X"
+             X.detach(); X.round().with_grad(X, |dy| dy * X); X - X; X * X; X.atan(); X.tanh().tan(); X.relu6(); \
+             (0.9 * X.tanh()).asin(); (0.9 * X.tanh()).acos(); X.clamp(-3.0, 2.0).sinh(); X.clamp(-3.0, 2.0).cosh(); X.mish(); \
+             (X.abs() + 0.25).log2(); (X.abs() + 0.25).lgamma(); X.hardswish()"
         }
     };
     let code = form(b, forms, &[&x]);
@@ -73,7 +77,7 @@ fn binary(b: &mut Builder) -> Option<Value> {
     let dtype = b.among(&[x.dtype, F32]);
     let y = b.partner(dtype, &x.shape)?;
     let forms = "X + Y; X + Y; X - Y; X * Y; X * Y; X * Y + X; Y - X * Y; X / (Y.abs() + 0.5); X.maximum(Y); X.minimum(Y); \
-                 X % (Y.abs() + 0.5); (X.abs() + 0.5).pow(Y.tanh()); X.lerp(Y, 0.25)";
+                 X % (Y.abs() + 0.5); (X.abs() + 0.5).pow(Y.tanh()); X.lerp(Y, 0.25); X.atan2(Y)";
     let code = if b.one_in(2) { form(b, forms, &[&x, &y]) } else { form(b, forms, &[&y, &x]) };
     b.bind(code, dtype, &x.shape)
 }
@@ -156,7 +160,7 @@ fn along_an_axis(b: &mut Builder) -> Option<Value> {
     }
     let weight = b.exactly(F32, &x.shape[last..])?;
     let forms = "X.cumsum(Y); X.softmax(Y); X.log_softmax(Y); X.layer_norm(Z, Z, eps = 0.1); X.rms_norm(Z, eps = 0.1); \
-                 X - X.mean(Y, keepdim = true)";
+                 X - X.mean(Y, keepdim = true); X.tanh().cumprod(Y); X.cummax(Y).0";
     let code = form(b, forms, &[&x, &axis, &weight]);
     b.like(code, &x)
 }
@@ -241,7 +245,12 @@ fn slice(b: &mut Builder) -> Option<Value> {
     let x = b.pick(ANY, 1)?;
     let axis = b.axis(&x, 1)?;
     let extent = &x.shape[axis];
-    let (code, shape) = match b.below(6) {
+    let (code, shape) = match b.below(7) {
+        6 => {
+            let length = b.between(1, b.size(extent));
+            let start = b.indices(&[], &(extent - length + 1))?;
+            (format!("{x}.narrow({axis}, {start}, {length})"), with(&x.shape, axis, &[length.into()]))
+        }
         0 => (format!("{x}.flip({axis})"), x.shape.clone()),
         1 => (format!("{x}.roll({}, {axis})", b.between(-3, 3)), x.shape.clone()),
         2 => (format!("{x}[{}{}]", ".., ".repeat(axis), b.between(-1, b.size(extent) - 1)), with(&x.shape, axis, &[])),
@@ -266,6 +275,10 @@ fn join(b: &mut Builder) -> Option<Value> {
         1 if x.dtype == F32 => {
             (format!("{x}.pad({axis}, {before}, {after}, value = -1.5)"), vec![own + before + after])
         }
+        2 if b.size(own) > 2 => {
+            let mode = b.among(&["reflect", "replicate", "circular"]);
+            (format!("{x}.pad({axis}, {before}, {after}, mode = {mode:?})"), vec![own + before + after])
+        }
         2 | 3 if x.dtype != Bool => (format!("{x}.pad({axis}, {before}, {after})"), vec![own + before + after]),
         4 => (format!("cat([{y}, {x}, {y}], {axis})"), vec![own + other * 2]),
         _ => (format!("cat([{x}, {y}], {axis})"), vec![own + other]),
@@ -282,8 +295,50 @@ fn index(b: &mut Builder) -> Option<Value> {
         let name = if by_row { "index_select" } else { "gather" };
         return b.bind(format!("{x}.{name}({axis}, {indices})"), x.dtype, &shape);
     }
-    let (source, name) = (b.exactly(x.dtype, &shape)?, if by_row { "index_add" } else { "scatter_add" });
+    let name = if by_row { "index_add" } else { b.among(&["scatter_add", "scatter", "scatter_max"]) };
+    let source = b.exactly(x.dtype, &shape)?;
     b.like(format!("{x}.{name}({axis}, {indices}, {source})"), &x)
+}
+
+fn sort(b: &mut Builder) -> Option<Value> {
+    let x = b.pick(ANY, 1)?;
+    // The evaluator compares every pair.
+    let axis = b.axis(&x, 0).filter(|&axis| b.count(&x.shape) * b.size(&x.shape[axis]) <= 100_000)?;
+    let (extent, largest) = (&x.shape[axis], b.one_in(2));
+    let kept = if b.one_in(2) { extent.clone() } else { b.between(0, b.size(extent)).into() };
+    let (part, dtype) = b.among(&[(0, x.dtype), (0, x.dtype), (1, I64)]);
+    b.bind(format!("{x}.topk({kept}, {axis}, {largest}).{part}"), dtype, &with(&x.shape, axis, &[kept]))
+}
+
+/// Indexes one or two axes by tensors, and others by a position or a range: the text between the brackets, and the
+/// shape of the part.
+fn lookup(b: &mut Builder, x: &Value) -> Option<(String, Vec<Dim>)> {
+    let (picked, indexed) = (vec![b.extent(); b.below(3).min(1)], [b.axis(x, 1)?, b.axis(x, 1)?]);
+    let (mut subscripts, mut shape, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for (axis, extent) in x.shape.iter().enumerate() {
+        if indexed.contains(&axis) {
+            subscripts.push(b.indices(&picked, extent)?.to_string());
+            places.push(shape.len());
+        } else if b.size(extent) > 0 && b.one_in(4) {
+            subscripts.push("-1".into());
+        } else {
+            let start = b.between(0, b.size(extent).min(1));
+            subscripts.push(format!("{start}.."));
+            shape.push(extent - start);
+        }
+    }
+    let at = if places.first() == places.last() { places[0] } else { 0 };
+    Some((subscripts.join(", "), [&shape[..at], &picked, &shape[at..]].concat()))
+}
+
+fn write_at_indices(b: &mut Builder) -> Option<Value> {
+    let x = b.pick(ANY, 1)?;
+    let (subscripts, shape) = lookup(b, &x)?;
+    if b.one_in(4) {
+        return b.bind(format!("{x}[{subscripts}]"), x.dtype, &shape);
+    }
+    let (part, operator) = (b.partner(x.dtype, &shape)?, if x.dtype == Bool { "=" } else { b.among(&["=", "+="]) });
+    b.like(format!("{{ let mut t = {x}; t[{subscripts}] {operator} {part}; t }}"), &x)
 }
 
 fn product(b: &mut Builder) -> Option<Value> {
@@ -371,7 +426,7 @@ fn write_argument(b: &mut Builder) -> Option<Value> {
         places => b.among(&places),
     };
     let operator = if place.dtype == Bool { "=" } else { b.among(&["=", "=", "+=", "*="]) };
-    let code = match b.below(5) {
+    let code = match b.below(6) {
         0 => format!("*{place} {operator} {place}.flip({})", b.axis(&place, 0)?),
         1 => {
             let axis = b.axis(&place, 1)?;
@@ -382,8 +437,8 @@ fn write_argument(b: &mut Builder) -> Option<Value> {
                 &[&format!("{place}[{before}"), &format!("{place}[{before}..{last}]"), &operator],
             )
         }
-        2 => {
-            let (range, shape) = range(b, &place)?;
+        kind @ (2 | 3) => {
+            let (range, shape) = if kind == 2 { range(b, &place) } else { lookup(b, &place) }?;
             format!("{place}[{range}] {operator} {}", b.exactly(place.dtype, &shape)?)
         }
         _ => format!("*{place} {operator} {}", b.exactly(place.dtype, &place.shape)?),

@@ -11,7 +11,7 @@ use tensor_abi::DType;
 use super::constants::fold_map;
 use super::elaborator::{Elaborator, Outcome};
 use super::places::Evaluated;
-use super::value::{Tensor, Value};
+use super::value::{Kind, Tensor, Value};
 use crate::dim::Dim;
 use crate::graph::{MapOp, Op, ReduceOp};
 use crate::syntax::tree::Binary;
@@ -20,6 +20,7 @@ impl Elaborator<'_> {
     pub(super) fn builtin(&mut self, name: &str, arguments: Vec<Evaluated>) -> Outcome<Evaluated> {
         match name {
             "leaves" => return self.zip_leaves(&arguments[0]),
+            "paths" => return self.paths(&arguments[0]).map(Evaluated::from),
             "next_key" => return self.next_key(&arguments[0]).map(Evaluated::from),
             "is_argument" => return Ok(Value::Bool(self.is_argument(&arguments[0].home)).into()),
             _ => {}
@@ -32,6 +33,7 @@ impl Elaborator<'_> {
             "is_bool" => Value::Bool(self.common_type(&values)? == DType::Bool),
             "element_bytes" => Value::int(self.common_type(&values)?.size() as i64),
             "is_list" => Value::Bool(values[0].sequence().is_some()),
+            "is_closure" => Value::Bool(matches!(values[0], Value::Callable(_))),
             "is_known" => Value::Bool(values[0].known().is_some()),
             "pow" => self.pow(&values)?,
             "grad" | "vjp" | "jvp" | "with_grad" | "detach" | "vmap" | "scan" | "map_leaves" | "print" => {
@@ -48,6 +50,14 @@ impl Elaborator<'_> {
             }
         };
         Ok(result.into())
+    }
+
+    fn paths(&mut self, tree: &Evaluated) -> Outcome<Value> {
+        let mut named = Vec::new();
+        self.type_of(&tree.value)?;
+        self.spend(tree.value.bulk().0)?;
+        self.named_leaves(tree, "", true, &mut named);
+        self.group(Kind::Array, named.into_iter().map(|(path, _)| Value::Text(path.into())).collect())
     }
 
     fn tensor_builtin(&mut self, name: &str, values: &[Value]) -> Outcome<Tensor> {

@@ -41,7 +41,15 @@ GROUPS = {
     "training": ["makemore_step", "mlp_step", "cnn_step", "lstm_step", "gpt_step"],
     "inference": ["policy", "gpt2_prefill", "gpt2_decode", "resnet18"],
 }
-ONNX_WORKLOADS = {"policy", "gpt2_prefill", "resnet18"}
+# These two groups run only when named, and have no version in JAX.
+UNTUNED = {
+    "models": ["mobilenet", "convnext", "unet", "vit", "batched_decode", "nbody",
+               "resnet_step", "recommender_step", "pinn_step", "graph_step"],
+    "cliffs": ["pair_forces", "shifted_loss", "rolled_stencil", "wide_depthwise", "wide_pool", "inverted_block",
+               "norm_upsample", "few_rows", "row_update", "chosen_experts", "row_cumsum", "one_head",
+               "biased_attention"],
+}  # fmt: skip
+ONNX_WORKLOADS = {"policy", "gpt2_prefill", "resnet18", "mobilenet", "convnext", "unet", "vit"}
 PEERS = ["torch", "torch.compile", "jax", "onnxruntime"]
 
 
@@ -120,7 +128,7 @@ def output_of(command: list, **env: str) -> str:
 def time_peer(peer: str, workload: str, folder: Path) -> float:
     # Keep freed blocks in the heap, as a tuned deployment would, so peers pay no page faults.
     env = {"MALLOC_MMAP_THRESHOLD_": "1073741824", "MALLOC_TRIM_THRESHOLD_": "4294967296"}
-    if workload in GROUPS["inference"]:
+    if workload in {*GROUPS["inference"], *ONNX_WORKLOADS, "batched_decode"}:
         env["TORCHINDUCTOR_FREEZING"] = "1"
     lines = output_of([sys.executable, __file__, "--worker", peer, workload, folder], **env).splitlines()
     return json.loads(lines[-1])["median_s"]
@@ -150,6 +158,7 @@ def check(contestant: str, folder: Path) -> None:
 
 def measure(workload: str, args: argparse.Namespace) -> dict[str, float]:
     peers = [p for p in args.peers.split(",") if p != "torch" and (p != "onnxruntime" or workload in ONNX_WORKLOADS)]
+    peers = [p for p in peers if p != "jax" or any(workload in group for group in GROUPS.values())]
     contestants = ["torch", *peers, *(args.backends.split(",") if args.tensor else [])]
     best = dict.fromkeys(contestants, math.inf)
     with tempfile.TemporaryDirectory() as name:
@@ -186,7 +195,7 @@ def main() -> int:
     args = parser.parse_args()
 
     table = {}
-    for workload in (w for name in args.workloads for w in GROUPS.get(name, [name])):
+    for workload in (w for name in args.workloads for w in (GROUPS | UNTUNED).get(name, [name])):
         row = table[workload] = measure(workload, args)
         fastest_peer = min((s for name, s in row.items() if name in PEERS and not math.isnan(s)), default=math.nan)
         cells = (

@@ -6,6 +6,7 @@ contestant's inputs and the reference result.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import torch
 import torch.nn.functional as F
@@ -294,5 +295,6 @@ def large_matmul() -> Case:
 
 
 def build(name: str) -> Case:
+    modules = [import_module(module) for module in (__name__, "torch_models", "torch_cliffs")]
     torch.manual_seed(0)
-    return globals()[name]()
+    return next(getattr(module, name) for module in modules if hasattr(module, name))()

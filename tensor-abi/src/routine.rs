@@ -82,7 +82,8 @@ pub struct Attention<I, P> {
     pub k: Matrix<I, P>,
     /// `[batches / group, keys, value_depth]`.
     pub v: Matrix<I, P>,
-    /// `bool [batches, queries, keys]`; true attends.
+    /// `bool [batches, queries, keys]`; true attends. Only the built-in CPU backends are ever given floats, which are
+    /// added to the scores.
     pub mask: Option<Matrix<I, P>>,
     /// `f32 [batches, queries, value_depth]`: written going forward, read for the gradient.
     pub output: Matrix<I, P>,

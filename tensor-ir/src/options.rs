@@ -102,12 +102,14 @@ pub struct Target {
     pub buffers: usize,
     /// Whether it can call the routines of `tensor-kernels`. If not, it is given their decompositions.
     pub calls_routines: bool,
+    /// Whether a task is a loop over vectors, which are fast only along a long and contiguous axis.
+    pub has_vectors: bool,
 }
 
 impl Target {
-    pub const CPU: Target = Target { task_elements: 8192, buffers: 48, calls_routines: true };
+    pub const CPU: Target = Target { task_elements: 8192, buffers: 48, calls_routines: true, has_vectors: true };
     /// A task is a workgroup, and a device wants thousands of them.
-    pub const GPU: Target = Target { task_elements: 1024, buffers: 24, calls_routines: false };
+    pub const GPU: Target = Target { task_elements: 1024, buffers: 24, calls_routines: false, has_vectors: false };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -132,6 +134,11 @@ impl Options {
     /// One operator a kernel: what the eager backend runs.
     pub fn eager() -> Options {
         Options { disabled: vec![Pass::Contract, Pass::Fuse, Pass::Recompute], ..Options::default() }
+    }
+
+    /// Whether formulas are rearranged in ways that pay only once they are fused into loops over vectors.
+    pub fn shapes_for_vectors(&self) -> bool {
+        self.target.has_vectors && self.enabled(Pass::Simplify) && self.enabled(Pass::Fuse)
     }
 
     pub fn enabled(&self, pass: Pass) -> bool {

@@ -91,7 +91,8 @@ pub fn attention(job: &Attention<i64, Pointer>, memory: &mut Memory) -> Checked 
     let k = read(memory, &job.k, [key_batches, keys, depth])?;
     let v = read(memory, &job.v, [key_batches, keys, value_depth])?;
     let mask = job.mask.as_ref().map(|mask| read(memory, mask, [batches, queries, keys])).transpose()?;
-    let options = AttentionOptions { scale: Scalar::Float(job.scale), causal: job.causal };
+    let biased = job.mask.as_ref().is_some_and(|mask| mask.dtype.is_float());
+    let options = AttentionOptions { scale: Scalar::Float(job.scale), causal: job.causal, biased };
     let fields =
         |d_output| evaluate::attention(&[&q, &k, &v], mask.as_ref(), d_output, options, &mut evaluate::Rounding::Exact);
     let Some(gradient) = &job.gradient else {

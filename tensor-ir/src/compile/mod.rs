@@ -36,7 +36,8 @@ impl fmt::Display for Refusal {
 pub fn compile(function: &Function, options: &Options) -> Result<Program, Refusal> {
     // Attention is a part of the public kernel form, so every backend has it.
     let has_code = |callee: &Callee| {
-        options.target.calls_routines && callee.cpu().is_some() || AttentionOptions::of(callee).is_some()
+        let is_on_cpu = callee.cpu().is_some() || AttentionOptions::of(callee).is_some();
+        options.target.calls_routines && is_on_cpu || AttentionOptions::is_everywhere(callee)
     };
     let optimized = optimize::optimize(&decompose(function, &has_code), options);
     let fuse::Schedule { mut storages, region } = fuse::schedule(&optimized, options, &fuse::Cpu);

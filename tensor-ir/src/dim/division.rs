@@ -130,11 +130,9 @@ impl Dim {
 
 /// `(x * k + y) / (m * k)` is `x / m` when `0 <= y < k`.
 fn cancel_factor(dividend: &Dim, divisor: &Dim, extents: &Extents) -> Option<Dim> {
-    let whole = match divisor.terms() {
-        [] => Term { factors: Vec::new(), coefficient: divisor.constant },
-        [term] if divisor.constant == 0 => term.clone(),
-        _ => return None,
-    };
+    // What all the divisor's terms have in common: `V` for `V * T - V`.
+    let mut whole = Term { coefficient: divisor.content(), ..divisor.all_terms().next()? };
+    whole.factors.retain(|atom| divisor.all_terms().all(|term| term.factors.contains(atom)));
     dividend.terms().iter().find_map(|term| {
         let mut factors: Vec<Atom> = whole.factors.iter().filter(|atom| term.factors.contains(atom)).cloned().collect();
         factors.dedup();

@@ -26,9 +26,11 @@ pub(crate) fn attention(
         for s in 0..k.shape[2] {
             let key = [b, h / (q.shape[1] / k.shape[1]), s];
             let is_early = !options.causal || s + q.shape[2] <= t + k.shape[2];
-            if is_early && mask.is_none_or(|mask| mask.at([b, h, t, s]).int() != 0) {
+            let mask = mask.map(|mask| mask.at([b, h, t, s]));
+            if is_early && (options.biased || mask.is_none_or(|mask| mask.int() != 0)) {
                 let product = dot(rounding, (q, query), (k, key));
-                scores.push((key, rounding.round(scale * product)));
+                let bias = mask.filter(|_| options.biased).map_or(0.0, |mask| mask.float());
+                scores.push((key, rounding.round(scale * product + bias)));
             } else if !rounding.is_exact() {
                 // A backend may multiply a hidden key by its weight of 0, which makes NaN of an infinity.
                 scores.push((key, f64::NEG_INFINITY));

@@ -6,16 +6,24 @@ use tensor_abi::DType;
 use super::finite;
 use super::machine::Machine;
 use crate::graph::{Function, Graph, Id, MapOp, Op, Segments, is_transparent};
+use crate::optimize::SHORT_AXIS;
 use crate::options::{Options, Pass};
 
 /// The most instructions that index arithmetic may take and still be redone by each reader.
 const FREE_COST: i64 = 12;
+/// A value of this many elements would leave the first-level cache if it were stored.
+const LARGE: i64 = 16384;
+/// A gather of blocks this large spends nothing to speak of on its indices.
+const LARGE_BLOCK: i64 = 1024;
 
 pub struct Facts<'a> {
     pub options: &'a Options,
     pub machine: &'a dyn Machine,
     /// Cheap arithmetic on constants, sizes and indices, which each reader does for itself.
     pub free: Vec<bool>,
+    /// Large values that follow cheaply from far smaller ones, such as the differences of all pairs. Each reader
+    /// computes them for itself, but unlike the free ones they read memory.
+    pub repeatable: Vec<bool>,
     pub segments: Segments,
     /// Decided by a bound model's weights alone.
     pub fixed: Vec<bool>,
@@ -43,6 +51,7 @@ impl<'a> Facts<'a> {
             options,
             machine,
             free: free(graph, options),
+            repeatable: repeatable(graph),
             segments: Segments::new(graph),
             fixed: fixed(function, options),
             probed: if options.check_finite { finite::probed(function) } else { vec![false; graph.len()] },
@@ -121,6 +130,23 @@ fn free(graph: &Graph, options: &Options) -> Vec<bool> {
             _ if node.op.is_view() => operands,
             _ => i64::MAX,
         });
+    }
+    costs.into_iter().map(|cost| cost <= FREE_COST).collect()
+}
+
+fn repeatable(graph: &Graph) -> Vec<bool> {
+    let size = |id: Id| graph[id].count().estimate();
+    let mut costs = vec![i64::MAX; graph.len()];
+    for id in graph.ids() {
+        let node = &graph[id];
+        costs[id.index()] = match node.op {
+            Op::Const(_) => 0,
+            Op::Expand if size(id) >= LARGE && size(node.inputs[0]) < size(id) / SHORT_AXIS => 0,
+            Op::Map(op) => node.inputs.iter().fold(op.cost(), |sum, input| sum.saturating_add(costs[input.index()])),
+            // It is as cheap as a read can be, but arithmetic on it is worth keeping.
+            Op::Gather { .. } if size(graph.viewed(node.inputs[1])) <= size(id) / LARGE_BLOCK => FREE_COST,
+            _ => continue,
+        };
     }
     costs.into_iter().map(|cost| cost <= FREE_COST).collect()
 }

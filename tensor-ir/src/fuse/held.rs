@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::facts::Facts;
 use super::region::Border;
-use super::{growth, routines};
+use super::{early, growth, routines};
 use crate::dim::Dim;
 use crate::graph::{Graph, Id, MapOp, Op, is_transparent, strides};
 use crate::options::Pass;
@@ -53,6 +53,12 @@ impl Held {
         this.hold_operands(graph, facts);
         this.hold_shared(graph, facts, border);
         this.hold_large(graph, facts);
+        let mut holds_more = early::hold_before_writes(graph, facts, &this.members, &mut this.held);
+        holds_more |=
+            facts.options.shapes_for_vectors() && early::hold_strided(graph, facts, &this.members, &mut this.held);
+        if holds_more {
+            this.hold_operands(graph, facts);
+        }
         let exports: Vec<Id> = border.exports.iter().map(|export| export.value).collect();
         // A view that is held changes the strides that routines see, and they may then need others held.
         while growth::hold_grown(graph, facts, &this.members, &exports, &mut this.held) {
@@ -107,7 +113,8 @@ impl Held {
                 (Op::Print(_), _) => false,
                 (op, _) if op.has_fields() => false,
                 (Op::Map(_) | Op::Gather { .. }, _) => {
-                    reads[index] > ONCE || !facts.options.enabled(Pass::Fuse) || leaves_integers(graph, facts, id)
+                    let is_shared = reads[index] > ONCE && !facts.repeatable[index];
+                    is_shared || !facts.options.enabled(Pass::Fuse) || leaves_integers(graph, facts, id)
                 }
                 (Op::Concat { .. }, Some((parent, _))) => !graph[*parent].inputs.contains(&id),
                 (Op::Field(_), Some((parent, Some(offset)))) if is_attention_gradient(graph, id) => {

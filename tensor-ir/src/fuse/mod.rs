@@ -5,6 +5,7 @@
 //! `places` gives memory to whatever passes between kernels.
 
 pub mod access;
+mod early;
 mod facts;
 mod finite;
 mod groups;

@@ -9,11 +9,12 @@ use super::region::{Border, Region, SlotId};
 use super::stage::{Kind, Pattern, SlotOffset, Span, Stage};
 use super::survey::survey;
 use crate::dim::Dim;
-use crate::graph::{Callee, Id, Op, ScanParts, is_short_reduction};
+use crate::graph::{Callee, Combine, Id, Op, ScanParts, is_short_reduction};
 use crate::routines::attention::AttentionOptions;
 
 struct Stager<'r, 'a> {
     region: &'r mut Region<'a>,
+    border: &'r Border,
     held: &'r Held,
     /// The node that reads each result of an operator that has several.
     fields: FxHashMap<(Id, usize), Id>,
@@ -21,7 +22,7 @@ struct Stager<'r, 'a> {
 
 pub fn build(region: &mut Region, facts: &Facts, border: &Border, held: &Held) {
     let graph = region.graph;
-    let mut stager = Stager { region, held, fields: FxHashMap::default() };
+    let mut stager = Stager { region, border, held, fields: FxHashMap::default() };
     for (id, place) in &border.inputs {
         let slot = stager.hold(*id);
         stager.region.slots[slot].place = Some(place.clone());
@@ -119,7 +120,9 @@ impl Stager<'_, '_> {
             }
             &Op::Cumsum { axis } => (Kind::Cumsum(span(&node.shape, axis, axis)), node.count()),
             &Op::Scatter { axis, .. } => {
-                self.start_from(id, node.inputs[0], slot);
+                if !self.is_only_read_back(id, axis, facts) {
+                    self.start_from(id, node.inputs[0], slot);
+                }
                 (Kind::Scatter(axis, span(&input(1).shape, axis, axis)), input(1).count())
             }
             Op::Update { starts } => {
@@ -158,6 +161,19 @@ impl Stager<'_, '_> {
     fn inspect(&mut self, id: Id, value: Id, probe: Probe<Dim>) {
         let slot = self.slot(value);
         self.whole(id, Kind::Inspect(probe, slot), Vec::new(), vec![slot]);
+    }
+
+    /// Whether a scatter is read only where it has written, so that its base is never seen. That is how the gradient of
+    /// an indexed write finds which of equal indices won.
+    fn is_only_read_back(&self, id: Id, axis: usize, facts: &Facts) -> bool {
+        let (graph, node) = (self.region.graph, &self.region.graph[id]);
+        let reads = |&&reader: &&Id| facts.operands(graph, reader).any(|operand| operand == id);
+        let reads_back =
+            |&reader: &Id| graph[reader].op == Op::Gather { axis } && graph[reader].inputs == [id, node.inputs[1]];
+        matches!((&node.op, &graph[node.inputs[0]].op), (Op::Scatter { combine: Combine::Replace, .. }, Op::Const(_)))
+            && !facts.probed[id.index()]
+            && self.border.exports.iter().all(|export| export.value != id)
+            && self.held.members.iter().filter(reads).all(reads_back)
     }
 
     /// Fills `slot` with `base`, for later stages to change.

@@ -70,6 +70,8 @@ pub struct Differentiated<'a> {
     pub results: &'a [Id],
     /// The gradient of each result, unless nothing reads it.
     pub d_results: &'a [Option<Id>],
+    /// For each operand, whether its gradient is asked for.
+    pub wanted: &'a [bool],
 }
 
 /// An operand as it lies in memory.

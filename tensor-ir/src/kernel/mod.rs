@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tensor_abi::DType;
 
 use crate::dim::{Atom, Dim, Var};
@@ -140,6 +141,28 @@ impl Kernel {
             Memory::Buffer(buffer) => self.buffers[*buffer],
             Memory::Scratch { dtype, .. } => *dtype,
         }
+    }
+
+    /// The scratch of floats that `block` writes, and reaches only at its first element and outside sweeps.
+    #[doc(hidden)]
+    pub fn cells(&self, block: &[Stmt]) -> Vec<Memory> {
+        fn access(stmt: &Stmt) -> Option<(&Memory, &Dim)> {
+            match stmt {
+                Stmt::Let(_, Expr::Load(memory, index)) | Stmt::Store(memory, index, _) => Some((memory, index)),
+                _ => None,
+            }
+        }
+        let (mut cells, mut others) = (Vec::new(), FxHashSet::default());
+        walk(block, &mut |stmt| match (stmt, access(stmt)) {
+            (Stmt::Sweep(sweep), _) => others.extend(sweep.body.iter().filter_map(access).map(|(memory, _)| memory)),
+            (_, Some((memory, index))) if !index.is(0) => others.extend([memory]),
+            (Stmt::Store(memory @ Memory::Scratch { .. }, ..), _) if !cells.contains(memory) => {
+                cells.push(memory.clone())
+            }
+            _ => {}
+        });
+        cells.retain(|memory| !others.contains(memory) && self.element(memory) == DType::F32);
+        cells
     }
 }
 

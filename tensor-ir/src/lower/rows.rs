@@ -22,6 +22,8 @@ use crate::kernel::{Memory, TASK_INDEX, TILE_COLUMN, TILE_COLUMNS, TILE_ROWS, TI
 
 /// The fewest rows that a task sums columns over, so that the partial sums are few.
 const SUMMED_ROWS: i64 = 32;
+/// So many chunks of columns occupy the threads by themselves.
+const ENOUGH_CHUNKS: i64 = 4;
 /// The columns of a task that keeps a sum for each, and of one that reads across the grain: both stay in the cache.
 const SUMMED_COLUMNS: i64 = 1024;
 const TRANSPOSED_COLUMNS: i64 = 64;
@@ -185,6 +187,10 @@ impl<'r> Frame<'r, '_> {
         let width = chunk.map_or(widest.clone(), |chunk| widest.minimum(&chunk.into()));
         let mut height = Dim::from(elements).div_floor(&width.maximum(&Dim::ONE));
         height = height.maximum(&if sums_columns { SUMMED_ROWS } else { 1 }.into());
+        // Rows that are cut into many chunks give tasks enough, so each task sums more of them and leaves fewer parts.
+        if let (true, Some(chunk)) = (sums_columns, chunk) {
+            height = height.maximum(&(widest.div_floor(&chunk.into()) * (SUMMED_ROWS / ENOUGH_CHUNKS)));
+        }
         // A task adds its rows one after another, so their number bounds the rounding error.
         if !shared.is_empty() {
             height = height.minimum(&CHAIN_TERMS.into());

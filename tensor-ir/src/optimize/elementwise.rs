@@ -18,6 +18,7 @@ impl Rewriter<'_> {
             .or_else(|| self.before_broadcast(op, node))
             .or_else(|| self.before_permute(op, node))
             .or_else(|| self.cheaper(op, node))
+            .or_else(|| self.bounded(op, node))
     }
 
     fn identity(&mut self, op: MapOp, node: &Node) -> Option<Id> {
@@ -99,6 +100,19 @@ impl Rewriter<'_> {
             (MapOp::Pow, Some(Scalar::Float(exponent))) => self.small_power(x, exponent),
             _ => None,
         }
+    }
+
+    /// A selection that clamps. With the constant first, an extreme is one instruction. A bound of zero stays a
+    /// selection, as an extreme may give either zero.
+    fn bounded(&mut self, op: MapOp, node: &Node) -> Option<Id> {
+        let (MapOp::Select, &[test, bound, x]) = (op, &node.inputs[..]) else { return None };
+        let Some(Scalar::Float(number)) = self.as_constant(bound) else { return None };
+        let extreme = match (&self.graph[test].op, &self.graph[test].inputs[..]) {
+            (Op::Map(MapOp::Le | MapOp::Lt), sides) if sides == [x, bound] => MapOp::Max,
+            (Op::Map(MapOp::Le | MapOp::Lt), sides) if sides == [bound, x] => MapOp::Min,
+            _ => return None,
+        };
+        (number != 0.0 && !number.is_nan()).then(|| self.map(extreme, &[bound, x]))
     }
 
     fn reciprocal(&mut self, x: Id) -> Id {

@@ -1,19 +1,25 @@
 //! Graph-to-graph optimisation, after differentiation and before fusion.
 
+mod cells;
 mod contract;
 mod elementwise;
 mod fold;
 mod liveness;
+mod pairs;
 mod pieces;
+mod products;
+mod rebuild;
 mod recompute;
 mod reductions;
 mod rewriter;
+mod sparse;
 mod views;
 
 use crate::graph::Function;
 use crate::options::{Options, Pass};
 use crate::verify::{VERIFIES_PASSES, verify};
 pub use liveness::prune;
+pub use pairs::SHORT_AXIS;
 pub use recompute::{Recomputation, recompute};
 
 /// The function in the form that fusion expects: no dead node, no `Detach` or `WithGrad`, nothing known to be empty,
@@ -34,6 +40,12 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
     };
     let mut function = pruned("elaboration", function);
     function = pruned("rewriting", &rewriter::rewrite(&function, options));
+    if options.enabled(Pass::Simplify) {
+        function = pruned("sparse sums", &sparse::add_sparsely(&function));
+    }
+    if options.shapes_for_vectors() {
+        function = pruned("cutting into cells", &cells::split_into_cells(&function));
+    }
     if options.enabled(Pass::Contract) {
         function = pruned("contraction", &contract::contract(&function));
     }

@@ -5,7 +5,7 @@ use crate::dim::Dim;
 use crate::graph::{Id, Node, Op, ReduceOp, is_short_reduction};
 
 impl Rewriter<'_> {
-    fn reduce(&mut self, op: ReduceOp, x: Id, axes: Vec<usize>) -> Id {
+    pub fn reduce(&mut self, op: ReduceOp, x: Id, axes: Vec<usize>) -> Id {
         let mut shape = self.graph[x].shape.to_vec();
         for &axis in axes.iter() {
             shape[axis] = Dim::ONE;

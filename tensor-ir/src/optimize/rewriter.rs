@@ -87,7 +87,11 @@ impl Rewriter<'_> {
             _ if !self.simplifies() => None,
             Op::Map(op) => self.simplify_map(op, node),
             Op::Pad { .. } | Op::Concat { .. } | Op::Update { .. } => self.simplify_pieces(node),
+            Op::Reduce { .. } if self.options.shapes_for_vectors() => {
+                self.simplify_reduction(node).or_else(|| self.reorder_pairs(node))
+            }
             Op::Reduce { .. } => self.simplify_reduction(node),
+            Op::Matmul if self.options.shapes_for_vectors() => self.simplify_matmul(node),
             _ if node.op.is_view() => self.simplify_view(node),
             _ => None,
         }

@@ -10,7 +10,7 @@ impl Rewriter<'_> {
         self.unary(Op::Permute(order.to_vec()), x, shape)
     }
 
-    fn slice(&mut self, x: Id, axis: usize, start: Dim, step: i64, length: &Dim) -> Id {
+    pub fn slice(&mut self, x: Id, axis: usize, start: Dim, step: i64, length: &Dim) -> Id {
         let mut shape = self.graph[x].shape.to_vec();
         shape[axis] = length.clone();
         self.unary(Op::Slice { axis, start, step }, x, shape)

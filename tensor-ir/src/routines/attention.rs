@@ -1,4 +1,5 @@
-//! Attention and its gradient. Every backend has code for both, which a plan launches as `Driver::Attention`.
+//! Attention and its gradient, which a plan launches as `Driver::Attention`. Every backend has code for both, but only
+//! the CPU's takes a float mask.
 
 use tensor_abi::{DType, MAX_RUNS};
 
@@ -15,6 +16,8 @@ pub struct AttentionOptions {
     pub scale: Scalar,
     /// Query `i` of `T` attends to keys `0..=i + S - T`.
     pub causal: bool,
+    /// Whether there is a mask of floats, which is added to the scores.
+    pub biased: bool,
 }
 
 impl AttentionOptions {
@@ -24,12 +27,17 @@ impl AttentionOptions {
         forward.or(callee.downcast().map(|AttentionGrad(options)| *options))
     }
 
+    /// Whether `callee` is attention or its gradient, in a form that every backend has code for.
+    pub fn is_everywhere(callee: &Callee) -> bool {
+        AttentionOptions::of(callee).is_some_and(|options| !options.biased)
+    }
+
     fn by_name(self) -> Vec<(&'static str, String)> {
         vec![("scale", self.scale.to_string()), ("causal", self.causal.to_string())]
     }
 }
 
-/// Takes `(q [B, H, T, D], k [B, G, S, D], v [B, G, S, E])` and perhaps `mask: bool [B, H, T, S]`; `G` divides `H`.
+/// Takes `(q [B, H, T, D], k [B, G, S, D], v [B, G, S, E])` and perhaps `mask [B, H, T, S]`; `G` divides `H`.
 /// Gives the result `[B, H, T, E]` and the rows' log-sum-exp `[B, H, T]`, which only the gradient reads.
 #[derive(Debug, PartialEq)]
 pub struct Attention(pub AttentionOptions);
@@ -49,7 +57,7 @@ impl Routine for Attention {
 
     fn check(&self, operands: &[&Node]) -> Result<(), String> {
         match operands {
-            [q, k, v, mask @ ..] if operands_fit(q, k, v, mask) => Ok(()),
+            [q, k, v, mask @ ..] if operands_fit(q, k, v, mask, self.0) => Ok(()),
             _ => Err("the queries, keys, values and mask do not fit together".into()),
         }
     }
@@ -72,7 +80,8 @@ impl Routine for Attention {
     }
 
     fn gradient(&self, g: &mut Graph, call: Differentiated<'_>) -> Option<Vec<Option<Id>>> {
-        let &[Some(d_result), None] = call.d_results else { return None };
+        // The gradient of a mask is that of all the scores, which the decomposition has anyway.
+        let (&[Some(d_result), None], None | Some(false)) = (call.d_results, call.wanted.get(3)) else { return None };
         let (qkv, mask) = call.operands.split_at(3);
         let operands = [qkv, call.results, &[d_result], mask].concat();
         Some(g.call(Callee::new(AttentionGrad(self.0)), &operands).into_iter().map(Some).collect())
@@ -83,7 +92,7 @@ impl Routine for Attention {
     }
 
     fn accepts(&self, position: usize, operand: &Stored<'_>) -> bool {
-        accepts_matrices(position, operand)
+        accepts_matrices(position, operand, position == 3)
     }
 }
 
@@ -135,27 +144,28 @@ impl Routine for AttentionGrad {
 
     fn accepts(&self, position: usize, operand: &Stored<'_>) -> bool {
         const LOG_SUM: usize = 4;
-        position != LOG_SUM && accepts_matrices(position, operand)
+        position != LOG_SUM && accepts_matrices(position, operand, position == 6)
     }
 }
 
-fn operands_fit(q: &Node, k: &Node, v: &Node, mask: &[&Node]) -> bool {
+fn operands_fit(q: &Node, k: &Node, v: &Node, mask: &[&Node], options: AttentionOptions) -> bool {
     let ([batch, heads, queries, depth], [_, groups, keys, _]) = (&q.shape[..], &k.shape[..]) else { return false };
     let scores = [batch, heads, queries, keys].map(Dim::clone);
+    let mask_type = if options.biased { DType::F32 } else { DType::Bool };
     [q, k, v].iter().all(|x| x.dtype.is_float())
         && (&k.shape[0], &k.shape[3]) == (batch, depth)
         && v.shape.len() == 4
         && v.shape[..3] == k.shape[..3]
         && heads.remainder(groups).as_const().is_none_or(|rest| rest == 0)
-        && mask.len() <= 1
-        && mask.iter().all(|mask| mask.dtype == DType::Bool && *mask.shape == scores)
+        && (usize::from(options.biased)..=1).contains(&mask.len())
+        && mask.iter().all(|mask| mask.dtype == mask_type && *mask.shape == scores)
 }
 
-/// What [`tensor_abi::Attention`] asks of a matrix. A CPU reads only the queries, keys and values in 16 bits.
-fn accepts_matrices(position: usize, operand: &Stored<'_>) -> bool {
+/// What [`tensor_abi::Attention`] asks of a matrix. A CPU reads only the queries, keys, values and mask in 16 bits.
+fn accepts_matrices(position: usize, operand: &Stored<'_>, is_mask: bool) -> bool {
     let [batch, rows, columns] = matrix_runs(&operand.layout);
-    let has_dense_rows = !operand.dtype.is_float() || columns.iter().all(|(_, stride)| stride.is(1));
-    let has_its_type = operand.on_gpu || position < 3 || !operand.dtype.is_half();
+    let has_dense_rows = is_mask || columns.iter().all(|(_, stride)| stride.is(1));
+    let has_its_type = operand.on_gpu || position < 3 || is_mask || !operand.dtype.is_half();
     batch.len() <= MAX_RUNS && rows.len() <= 1 && columns.len() <= 1 && has_dense_rows && has_its_type
 }
 
@@ -188,8 +198,13 @@ impl Heads {
             g.broadcast(mask, &[&self.q[..3], &self.k[2..3]].concat())
         });
         for &mask in mask.into_iter().chain(&causal) {
-            let (mask, hidden) = (self.grouped(g, mask), g.full_like(scores, f32::NEG_INFINITY));
-            scores = g.map(MapOp::Select, &[mask, scores, hidden]);
+            let mask = self.grouped(g, mask);
+            scores = if g[mask].dtype == DType::Bool {
+                let hidden = g.full_like(scores, f32::NEG_INFINITY);
+                g.map(MapOp::Select, &[mask, scores, hidden])
+            } else {
+                g.map(MapOp::Add, &[scores, mask])
+            };
         }
         (scores, scale)
     }

@@ -2,6 +2,7 @@
 
 pub mod argsort;
 pub mod attention;
+mod depthwise;
 
 use crate::dim::Dim;
 use crate::graph::Callee;
@@ -25,4 +26,4 @@ pub struct Binding {
 
 /// What the library can call, and users only through it. Attention is not here: its operands are first broadcast, and
 /// so it has a builtin of its own.
-pub const BINDINGS: &[Binding] = &[argsort::ARGSORT];
+pub const BINDINGS: &[Binding] = &[argsort::ARGSORT, depthwise::DEPTHWISE];

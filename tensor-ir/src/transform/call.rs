@@ -10,7 +10,9 @@ impl Sweep<'_> {
     pub(super) fn call_rule(&mut self, call: Id, callee: &Callee, operands: &[Id], gradients: &FxHashMap<usize, Id>) {
         let results = &results_of(self.graph, call, callee);
         let d_results: Vec<Option<Id>> = (0..results.len()).map(|field| gradients.get(&field).copied()).collect();
-        if let Some(own) = callee.gradient(self.graph, Differentiated { operands, results, d_results: &d_results }) {
+        let wanted: Vec<bool> = operands.iter().map(|&operand| self.is_active(operand)).collect();
+        let call = Differentiated { operands, results, d_results: &d_results, wanted: &wanted };
+        if let Some(own) = callee.gradient(self.graph, call) {
             return self.give_each(operands, &own);
         }
         let first = self.graph.len();

@@ -235,7 +235,8 @@ impl Backward {
         // A value that needs a gradient, or lies in an inner closure, has no one value in a forward step.
         let mut unsaved: FxHashSet<Id> = body_of(g, &[&self.carry[..], &self.x].concat(), roots).into_iter().collect();
         unsaved.extend(reading.iter().filter_map(|&id| Closure::of(&g[id])).flat_map(|inner| inner.body(g)));
-        let is_costly = |id: Id| matches!(g[id].op, Op::Matmul | Op::Field(_)) && !unsaved.contains(&id);
+        let is_costly =
+            |id: Id| (matches!(g[id].op, Op::Matmul | Op::Field(_)) || is_small_part(g, id)) && !unsaved.contains(&id);
         let needed =
             ancestors(roots, |id| reading.contains(&id).then(|| if is_costly(id) { &[] } else { &g[id].inputs[..] }));
         let is_needed = |id: &Id| needed.binary_search(id).is_ok();
@@ -266,6 +267,14 @@ impl Backward {
         }
         moved
     }
+}
+
+/// Whether `id` picks a few elements of a large value. Saving those spares saving the whole at every step.
+fn is_small_part(g: &Graph, id: Id) -> bool {
+    // More than any state is cut into gates or heads, whose parts are all read anyway.
+    const SMALLER: i64 = 16;
+    matches!(g[id].op, Op::Slice { .. } | Op::Gather { .. })
+        && (g[id].count() * SMALLER).estimate() < g[g.viewed(g[id].inputs[0])].count().estimate()
 }
 
 fn swaps_last_two(order: &[usize]) -> bool {

@@ -7,6 +7,7 @@ mod limits;
 mod manual;
 mod mutation;
 mod schedule;
+mod traffic;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -18,7 +18,7 @@ fn compiled(text: &str, name: &str, options: &Options) -> Program {
     program
 }
 
-fn fused(text: &str) -> Program {
+pub fn fused(text: &str) -> Program {
     compiled(text, "f", &Options::default())
 }
 
@@ -27,11 +27,11 @@ fn kinds(program: &Program) -> Vec<&str> {
 }
 
 /// With `T` as given and any other size 12.
-fn at(dim: &Dim, t: i64) -> i64 {
+pub fn at(dim: &Dim, t: i64) -> i64 {
     dim.evaluate(&|atom| if *atom == Atom::Symbol("T".into()) { t } else { 12 })
 }
 
-fn workspace(program: &Program, t: i64) -> i64 {
+pub fn workspace(program: &Program, t: i64) -> i64 {
     program.buffers.iter().map(|buffer| at(&buffer.offset, t) + at(&buffer.bytes, t)).max().unwrap_or(0)
 }
 

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::head::{Head, QUERY_BLOCK, Rows, Sum, Window};
+use super::head::{Head, KEY_BLOCK, QUERY_BLOCK, Rows, Sum, Window};
 use super::scores::{hide, shift};
 use super::{is_few, single};
 use crate::product::tile::Upcoming;
@@ -15,8 +15,24 @@ const COARSE_LOG_SUM: f32 = 256.0;
 /// One number for each query of a block.
 type PerQuery = [f32; QUERY_BLOCK];
 
+/// The gradients that one task writes. Each element has the same bits whichever part it is written in.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    All,
+    /// `dk` and `dv`, for each block of keys whose number leaves `share` when divided by `shares`.
+    Keys {
+        share: usize,
+        shares: usize,
+    },
+    /// `dq`, for such blocks of queries.
+    Queries {
+        share: usize,
+        shares: usize,
+    },
+}
+
 /// `first` says that no other batch of the group has written the gradients of the keys and values yet.
-pub(super) unsafe fn run(head: &Head, first: bool) {
+pub(super) unsafe fn run(head: &Head, first: bool, part: Part) {
     let job = head.job;
     let Some(gradient) = &job.gradient else { return };
     let (count, key_batch) = (job.queries as usize, head.batch / job.group as usize);
@@ -32,6 +48,9 @@ pub(super) unsafe fn run(head: &Head, first: bool) {
     let mut means = [0.0; QUERY_BLOCK];
     // The last queries see every key, so starting with them overwrites all of `dk` and `dv`.
     for start in (0..count).step_by(QUERY_BLOCK).rev() {
+        if matches!(part, Part::Queries { share, shares } if start / QUERY_BLOCK % shares != share) {
+            continue;
+        }
         let queries = start..count.min(start + QUERY_BLOCK);
         let add = !first || queries.end < count;
         if !is_few(count) {
@@ -49,6 +68,9 @@ pub(super) unsafe fn run(head: &Head, first: bool) {
             head, &queries, &d_output, &mut means,
         );
         for window in head.windows(queries) {
+            if matches!(part, Part::Keys { share, shares } if window.keys.start / KEY_BLOCK % shares != share) {
+                continue;
+            }
             let keys = head.widen(&head.k, &window.keys, head.key_rows[0]);
             let values = head.widen(&head.v, &window.keys, head.key_rows[1]);
             score_again(head, &window, &keys);
@@ -57,9 +79,14 @@ pub(super) unsafe fn run(head: &Head, first: bool) {
                 head, &window, &means, &factors,
             );
             let [weights, gradients] = head.scores;
-            head.sum_over_queries(&window, Sum { weights, values: d_output, out: dv, upcoming: upcoming[1] }, add);
-            head.sum_over_queries(&window, Sum { weights: gradients, values: q, out: dk, upcoming: upcoming[2] }, add);
-            head.sum_over_keys(&window, Sum { weights: gradients, values: keys, out: dq, upcoming: upcoming[3] });
+            if !matches!(part, Part::Queries { .. }) {
+                head.sum_over_queries(&window, Sum { weights, values: d_output, out: dv, upcoming: upcoming[1] }, add);
+                let sum = Sum { weights: gradients, values: q, out: dk, upcoming: upcoming[2] };
+                head.sum_over_queries(&window, sum, add);
+            }
+            if !matches!(part, Part::Keys { .. }) {
+                head.sum_over_keys(&window, Sum { weights: gradients, values: keys, out: dq, upcoming: upcoming[3] });
+            }
             upcoming = [Upcoming::NOTHING; 4];
         }
     }

@@ -13,7 +13,8 @@ mod tests;
 
 use tensor_abi::Attention;
 
-use self::head::{Head, QUERY_BLOCK, ScratchLayout};
+use self::backward::Part;
+use self::head::{Head, KEY_BLOCK, QUERY_BLOCK, ScratchLayout};
 use crate::Scratch;
 use crate::scratch::{SMALL_TARGET, Shared};
 use crate::simd::Isa;
@@ -49,9 +50,20 @@ pub unsafe fn attention(attention: &Attention<isize, *mut u8>, isa: Isa, team: &
     let job = Shared::new(attention);
     let head = |batch, scratch: *mut u8| Head::new(job.get(), isa, batch, scratch.cast());
     if attention.gradient.is_some() {
-        team.run(batches / group, work.saturating_mul(2), |task, scratch| {
+        // Tasks for the keys and tasks for the queries would each compute the weights, which makes seven matmuls of
+        // five. That pays only if the key heads leave enough of the threads idle.
+        let (key_heads, threads) = (batches / group, team.threads_for(work.saturating_mul(2)));
+        let is_split = 7 * key_heads < 5 * threads && queries > 0;
+        let shares = threads.div_ceil(key_heads).min(keys.div_ceil(KEY_BLOCK)).max(1);
+        let parts = if is_split { 2 * shares } else { 1 };
+        team.run(key_heads * parts, work.saturating_mul(2), |task, scratch| {
+            let part = match task / key_heads {
+                _ if !is_split => Part::All,
+                share if share < shares => Part::Keys { share, shares },
+                number => Part::Queries { share: number - shares, shares },
+            };
             for member in 0..group {
-                backward::run(&head(task * group + member, scratch), member == 0);
+                backward::run(&head(task % key_heads * group + member, scratch), member == 0, part);
             }
         });
     } else if is_few(queries) {

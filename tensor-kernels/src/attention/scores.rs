@@ -1,10 +1,12 @@
 //! Vector steps that the directions of attention share.
 
-use super::head::{Head, QUERY_BLOCK, Rows, Window};
+use tensor_abi::DType;
+
+use super::head::{Head, KEY_BLOCK, QUERY_BLOCK, Rows, Window};
 use crate::per_isa;
 use crate::simd::{LANES, Simd};
 
-/// Sets to minus infinity the scores that causality or the mask hides, within the vectors that were computed.
+/// Applies the mask, and sets to minus infinity the scores that causality hides, within the vectors that were computed.
 pub(super) unsafe fn hide(head: &Head, window: &Window) {
     if head.mask.is_some() || window.seen(1) < window.keys.len() {
         per_isa!(hide_scores(head: &Head, window: &Window)).get(head.isa)(head, window);
@@ -16,34 +18,51 @@ unsafe fn hide_scores<S: Simd>(head: &Head, window: &Window) {
     let hidden = S::splat(f32::NEG_INFINITY);
     for first in (0..window.queries.len()).step_by(LANES) {
         let (scores, seen) = (head.scores[0].wrapping_add(first), window.seen(first + LANES));
-        for key in window.seen(first + 1)..seen {
-            let (at, early) = (scores.add(key * QUERY_BLOCK), key as isize + 1 - window.reach - first as isize);
-            S::store(at, S::select(S::mask_first(early as usize), hidden, S::load(at)));
-        }
-        if head.mask.is_none() {
-            continue;
-        }
-        for start in (0..seen).step_by(LANES) {
+        for start in (0..if head.mask.is_some() { seen } else { 0 }).step_by(LANES) {
             let (mut square, count) = ([hidden; LANES], LANES.min(seen - start));
             for (vector, query) in square.iter_mut().zip(window.queries.clone().skip(first)) {
-                *vector =
-                    S::select(attended::<S>(head, query, window.keys.start + start, count), S::splat(0.0), hidden);
+                *vector = bias::<S>(head, query, window.keys.start + start, count);
             }
             S::transpose(&mut square);
             for (key, &vector) in square[..count].iter().enumerate() {
                 let at = scores.add((start + key) * QUERY_BLOCK);
-                S::store(at, S::select(S::eq(vector, hidden), hidden, S::load(at)));
+                S::store(at, biased::<S>(head, S::load(at), vector));
             }
+        }
+        for key in window.seen(first + 1)..seen {
+            let (at, early) = (scores.add(key * QUERY_BLOCK), key as isize + 1 - window.reach - first as isize);
+            S::store(at, S::select(S::mask_first(early as usize), hidden, S::load(at)));
         }
     }
 }
 
-/// Which of `count` keys from `key` on the mask lets a query see.
+/// The mask of a query for `count` keys from `key` on, as what it adds to their scores.
 #[inline(always)]
-pub(super) unsafe fn attended<S: Simd>(head: &Head, query: usize, key: usize, count: usize) -> S::Mask {
-    let Some((mask, stride)) = head.mask else { return S::mask_first(count) };
-    let from = mask.row::<u8>(query).offset(key as isize * stride);
-    if stride == 1 && count == LANES { S::load_bool(from) } else { S::load_bool_strided(from, stride, count) }
+pub(super) unsafe fn bias<S: Simd>(head: &Head, query: usize, key: usize, count: usize) -> S::Float {
+    let Some((mask, stride)) = head.mask else { return S::splat(0.0) };
+    let from = mask.row::<u8>(query).offset(key as isize * stride * mask.dtype.size() as isize);
+    let is_whole = stride == 1 && count == LANES;
+    if mask.dtype == DType::Bool {
+        let attended = if is_whole { S::load_bool(from) } else { S::load_bool_strided(from, stride, count) };
+        S::select(attended, S::splat(0.0), S::splat(f32::NEG_INFINITY))
+    } else if mask.dtype == DType::F32 {
+        // A query reads a short piece of each of many rows, which the processor does not foresee.
+        S::prefetch(from.wrapping_add(KEY_BLOCK * size_of::<f32>()));
+        if is_whole { S::load(from.cast()) } else { S::load_strided(from.cast(), stride, count) }
+    } else if mask.dtype == DType::BF16 {
+        if is_whole { S::load_bf16(from.cast()) } else { S::load_bf16_strided(from.cast(), stride, count) }
+    } else {
+        if is_whole { S::load_f16(from.cast()) } else { S::load_f16_strided(from.cast(), stride, count) }
+    }
+}
+
+/// Scores under their [`bias`]. A `bool` mask hides even a NaN.
+#[inline(always)]
+pub(super) unsafe fn biased<S: Simd>(head: &Head, scores: S::Float, bias: S::Float) -> S::Float {
+    match head.mask {
+        Some((mask, _)) if mask.dtype != DType::Bool => S::add(scores, bias),
+        _ => S::select(S::eq(bias, S::splat(0.0)), scores, bias),
+    }
 }
 
 /// What to subtract from scores before `exp`, given their maximum: a row of hidden scores must not turn to NaN.

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::head::{CONTIGUOUS, Head, Sum, Window};
-use super::scores::{attended, normalize_row, scale_row, shift};
+use super::scores::{bias, biased, normalize_row, scale_row, shift};
 use crate::product::dot::{self, Dots};
 use crate::product::tile::Upcoming;
 use crate::simd::{LANES, Simd};
@@ -53,9 +53,10 @@ unsafe fn weigh<S: Simd>(head: &Head, window: &Window, running: &mut Running) {
     let before = S::splat(running.maximum);
     let mut maxima = before;
     for key in (0..count).step_by(LANES) {
-        let attended = attended::<S>(head, query, window.keys.start + key, LANES.min(count - key));
-        let visible =
-            S::select(attended, S::load_partial(scores.add(key), LANES.min(count - key)), S::splat(f32::NEG_INFINITY));
+        let lanes = LANES.min(count - key);
+        let bias = bias::<S>(head, query, window.keys.start + key, lanes);
+        let visible = biased::<S>(head, S::load_partial(scores.add(key), lanes), bias);
+        let visible = S::select(S::mask_first(lanes), visible, S::splat(f32::NEG_INFINITY));
         S::store(scores.add(key), visible);
         maxima = S::max(visible, maxima);
     }

@@ -39,9 +39,17 @@ impl Case {
         Self { sizes, group, causal, q, k, v, d_output, mask: None }
     }
 
-    fn masked(self, strides: [isize; 3]) -> Self {
+    fn masked(self, dtype: DType, strides: [isize; 3]) -> Self {
         let runs = [(BATCHES, strides[0]), (self.sizes[0], strides[1]), (self.sizes[1], strides[2])];
-        Self { mask: Some(TestMatrix::new(5, DType::Bool, runs.map(|run| axis(&[run])))), ..self }
+        Self { mask: Some(TestMatrix::new(5, dtype, runs.map(|run| axis(&[run])))), ..self }
+    }
+
+    fn bias(&self, score: [usize; 3]) -> f64 {
+        match &self.mask {
+            Some(mask) if mask.matrix.dtype.is_float() => mask.get(score).into(),
+            Some(mask) if mask.get(score) == 0.0 => f64::NEG_INFINITY,
+            _ => 0.0,
+        }
     }
 
     /// The output, `log_sum`, `dq`, `dk` and `dv`.
@@ -57,10 +65,10 @@ impl Case {
             let (batch, query) = (row / queries, row % queries);
             let seen = (0..keys)
                 .filter(|&key| !self.causal || key + queries <= query + keys)
-                .filter(|&key| self.mask.as_ref().is_none_or(|mask| mask.get([batch, query, key]) != 0.0))
-                .map(|key| batch / self.group * keys + key);
-            let weights: Vec<_> =
-                seen.map(|j| (j, (scale * dot(&q[row * depth..], &k[j * depth..], depth)).exp())).collect();
+                .map(|key| (batch / self.group * keys + key, self.bias([batch, query, key])))
+                .filter(|&(_, bias)| bias > f64::NEG_INFINITY);
+            let weigh = |j: usize, bias: f64| (scale * dot(&q[row * depth..], &k[j * depth..], depth) + bias).exp();
+            let weights: Vec<_> = seen.map(|(j, bias)| (j, weigh(j, bias))).collect();
             let sum: f64 = weights.iter().map(|(_, weight)| weight).sum();
             log_sum.push(sum.ln());
             weights.iter().for_each(|&(j, weight)| add(&mut output[row * wide..], weight / sum, &v[j * wide..], wide));
@@ -169,8 +177,17 @@ fn masks_of_any_strides() {
     // The last hides whole rows.
     for (strides, causal) in [([0, 150, 1], true), ([150, 0, 1], false), ([9, 1, 70], false), ([70, 1, 0], true)] {
         for queries in [2, 70] {
-            Case::new([queries, 150, 8, 8], 2, causal, DType::F32).masked(strides).check();
+            for dtype in [DType::Bool, DType::F32, if causal { DType::BF16 } else { DType::F16 }] {
+                Case::new([queries, 150, 8, 8], 2, causal, DType::F32).masked(dtype, strides).check();
+            }
         }
+    }
+}
+
+#[test]
+fn one_key_head_is_shared_among_threads_with_the_same_bits() {
+    for causal in [false, true] {
+        Case::new([200, 300, 16, 16], BATCHES, causal, DType::F32).check();
     }
 }
 

@@ -18,13 +18,13 @@ mod random;
 mod tests;
 mod trigonometric;
 
-pub use exponential::{erf, exp, expm1, tanh};
+pub use exponential::{erf, exp, expm1, logistic, tanh};
 pub use logarithm::{log, log1p};
 pub use power::{pow, rem};
 pub use random::{hash, uniform, uniform_one};
 pub use trigonometric::{cos, sin};
 
-use crate::simd::Simd;
+use crate::simd::{Arithmetic, Simd};
 
 /// Adding this to a float below 2^22 rounds it to a whole number, which the sum holds in its low bits.
 const ROUNDER: f32 = (3 << 22) as f32;
@@ -41,7 +41,7 @@ use polynomial;
 
 /// The magnitude of `magnitude` with the sign of `sign`.
 #[inline(always)]
-unsafe fn copy_sign<S: Simd>(magnitude: S::Float, sign: S::Float) -> S::Float {
+unsafe fn copy_sign<S: Arithmetic>(magnitude: S::Float, sign: S::Float) -> S::Float {
     let sign = S::int_and(S::to_bits(sign), S::int_splat(i32::MIN));
     S::from_bits(S::int_or(S::to_bits(S::abs(magnitude)), sign))
 }

@@ -4,8 +4,10 @@
 //! re-exported here. Emitted code calls it by that path, and so a program links only those that it uses.
 
 mod argsort;
+mod depthwise;
 
 pub use argsort::argsort;
+pub use depthwise::depthwise;
 
 use crate::per_isa;
 use crate::simd::Kernels;
@@ -14,4 +16,4 @@ use crate::simd::Kernels;
 pub type Table = [(&'static str, Kernels)];
 
 /// What the backends that compile at run time can call.
-pub static ALL: &Table = &[("argsort", per_isa!(argsort))];
+pub static ALL: &Table = &[("argsort", per_isa!(argsort)), ("depthwise", per_isa!(depthwise))];

@@ -2,7 +2,7 @@
 
 use core::arch::x86_64::*;
 
-use super::{Isa, LANES, Simd, methods, round_to_bf16};
+use super::{Arithmetic, Isa, LANES, Simd, methods, round_to_bf16};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2;
@@ -54,17 +54,13 @@ unsafe fn transpose_eight(rows: &[F], from: usize, columns: &mut [F], to: usize)
     }
 }
 
-impl Simd for Avx2 {
+impl Arithmetic for Avx2 {
     type Float = F;
     type Int = I;
     type Mask = M;
 
-    const ISA: Isa = Isa::Avx2;
-    const FUSED: bool = true;
-
     methods! {
         fn splat(x: f32) -> F { [_mm256_set1_ps(x); 2] }
-        fn first(a: F) -> f32 { _mm256_cvtss_f32(a[0]) }
         fn add(a: F, b: F) -> F { both!(_mm256_add_ps, a, b) }
         fn sub(a: F, b: F) -> F { both!(_mm256_sub_ps, a, b) }
         fn mul(a: F, b: F) -> F { both!(_mm256_mul_ps, a, b) }
@@ -73,9 +69,6 @@ impl Simd for Avx2 {
         fn abs(a: F) -> F { both!(_mm256_and_ps, a; _mm256_set1_ps(f32::from_bits(0x7fff_ffff))) }
         fn sqrt(a: F) -> F { both!(_mm256_sqrt_ps, a) }
         fn fma(a: F, b: F, c: F) -> F { both!(_mm256_fmadd_ps, a, b, c) }
-        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
-            _mm_cvtss_f32(_mm_fmadd_ss(_mm_set_ss(a), _mm_set_ss(b), _mm_set_ss(c)))
-        }
         fn floor(a: F) -> F { both!(_mm256_floor_ps, a) }
         fn ceil(a: F) -> F { both!(_mm256_ceil_ps, a) }
         fn round(a: F) -> F { both!(_mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>, a) }
@@ -88,11 +81,36 @@ impl Simd for Avx2 {
         fn le(a: F, b: F) -> M { both!(_mm256_cmp_ps::<_CMP_LE_OQ>, a, b) }
         fn select(mask: M, a: F, b: F) -> F { both!(_mm256_blendv_ps, b, a, mask) }
 
-        fn mask_splat(x: bool) -> M { Self::from_bits(Self::int_splat(-i32::from(x))) }
-        fn mask_first(n: usize) -> M { Self::int_lt(Self::lane_numbers(), Self::int_splat(n as i32)) }
         fn mask_and(a: M, b: M) -> M { both!(_mm256_and_ps, a, b) }
         fn mask_or(a: M, b: M) -> M { both!(_mm256_or_ps, a, b) }
         fn mask_xor(a: M, b: M) -> M { both!(_mm256_xor_ps, a, b) }
+
+        fn to_bits(a: F) -> I { both!(_mm256_castps_si256, a) }
+        fn from_bits(a: I) -> F { both!(_mm256_castsi256_ps, a) }
+        fn from_int(a: I) -> F { both!(_mm256_cvtepi32_ps, a) }
+        fn int_splat(x: i32) -> I { [_mm256_set1_epi32(x); 2] }
+        fn int_add(a: I, b: I) -> I { both!(_mm256_add_epi32, a, b) }
+        fn int_sub(a: I, b: I) -> I { both!(_mm256_sub_epi32, a, b) }
+        fn int_and(a: I, b: I) -> I { both!(_mm256_and_si256, a, b) }
+        fn int_or(a: I, b: I) -> I { both!(_mm256_or_si256, a, b) }
+        fn int_shl(a: I, bits: u32) -> I { both!(_mm256_sllv_epi32, a; _mm256_set1_epi32(bits as i32)) }
+        fn int_shr(a: I, bits: u32) -> I { both!(_mm256_srlv_epi32, a; _mm256_set1_epi32(bits as i32)) }
+        fn int_sar(a: I, bits: u32) -> I { both!(_mm256_srav_epi32, a; _mm256_set1_epi32(bits as i32)) }
+    }
+}
+
+impl Simd for Avx2 {
+    const ISA: Isa = Isa::Avx2;
+    const FUSED: bool = true;
+
+    methods! {
+        fn first(a: F) -> f32 { _mm256_cvtss_f32(a[0]) }
+        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
+            _mm_cvtss_f32(_mm_fmadd_ss(_mm_set_ss(a), _mm_set_ss(b), _mm_set_ss(c)))
+        }
+
+        fn mask_splat(x: bool) -> M { Self::from_bits(Self::int_splat(-i32::from(x))) }
+        fn mask_first(n: usize) -> M { Self::int_lt(Self::lane_numbers(), Self::int_splat(n as i32)) }
         fn mask_bits(a: M) -> u16 { (_mm256_movemask_ps(a[0]) | _mm256_movemask_ps(a[1]) << 8) as u16 }
         fn mask_any(a: M) -> bool { _mm256_movemask_ps(_mm256_or_ps(a[0], a[1])) != 0 }
 
@@ -119,20 +137,9 @@ impl Simd for Avx2 {
             transpose_eight(&source[8..], 1, &mut rows[8..], 1);
         }
 
-        fn to_bits(a: F) -> I { both!(_mm256_castps_si256, a) }
-        fn from_bits(a: I) -> F { both!(_mm256_castsi256_ps, a) }
         fn to_int(a: F) -> I { both!(_mm256_cvttps_epi32, a) }
-        fn from_int(a: I) -> F { both!(_mm256_cvtepi32_ps, a) }
-        fn int_splat(x: i32) -> I { [_mm256_set1_epi32(x); 2] }
-        fn int_add(a: I, b: I) -> I { both!(_mm256_add_epi32, a, b) }
-        fn int_sub(a: I, b: I) -> I { both!(_mm256_sub_epi32, a, b) }
         fn int_mul(a: I, b: I) -> I { both!(_mm256_mullo_epi32, a, b) }
-        fn int_and(a: I, b: I) -> I { both!(_mm256_and_si256, a, b) }
-        fn int_or(a: I, b: I) -> I { both!(_mm256_or_si256, a, b) }
         fn int_xor(a: I, b: I) -> I { both!(_mm256_xor_si256, a, b) }
-        fn int_shl(a: I, bits: u32) -> I { both!(_mm256_sllv_epi32, a; _mm256_set1_epi32(bits as i32)) }
-        fn int_shr(a: I, bits: u32) -> I { both!(_mm256_srlv_epi32, a; _mm256_set1_epi32(bits as i32)) }
-        fn int_sar(a: I, bits: u32) -> I { both!(_mm256_srav_epi32, a; _mm256_set1_epi32(bits as i32)) }
         fn int_eq(a: I, b: I) -> M { Self::from_bits(both!(_mm256_cmpeq_epi32, a, b)) }
         fn int_lt(a: I, b: I) -> M { Self::from_bits(both!(_mm256_cmpgt_epi32, b, a)) }
 

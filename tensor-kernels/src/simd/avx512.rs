@@ -3,7 +3,7 @@
 use core::arch::x86_64::*;
 
 use super::avx2::reduce_eight;
-use super::{Isa, LANES, Simd, gather, methods, round_to_bf16, scatter};
+use super::{Arithmetic, Isa, LANES, Simd, gather, methods, round_to_bf16, scatter};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512;
@@ -32,17 +32,13 @@ unsafe fn widen_bf16(a: __m256i) -> F {
     _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(a)))
 }
 
-impl Simd for Avx512 {
+impl Arithmetic for Avx512 {
     type Float = F;
     type Int = I;
     type Mask = M;
 
-    const ISA: Isa = Isa::Avx512;
-    const FUSED: bool = true;
-
     methods! {
         fn splat(x: f32) -> F { _mm512_set1_ps(x) }
-        fn first(a: F) -> f32 { _mm512_cvtss_f32(a) }
         fn add(a: F, b: F) -> F { _mm512_add_ps(a, b) }
         fn sub(a: F, b: F) -> F { _mm512_sub_ps(a, b) }
         fn mul(a: F, b: F) -> F { _mm512_mul_ps(a, b) }
@@ -51,13 +47,11 @@ impl Simd for Avx512 {
         fn abs(a: F) -> F { _mm512_abs_ps(a) }
         fn sqrt(a: F) -> F { _mm512_sqrt_ps(a) }
         fn fma(a: F, b: F, c: F) -> F { _mm512_fmadd_ps(a, b, c) }
-        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 { super::Avx2::scalar_fma(a, b, c) }
         fn floor(a: F) -> F { _mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(a) }
         fn ceil(a: F) -> F { _mm512_roundscale_ps::<{ _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC }>(a) }
         fn round(a: F) -> F { _mm512_roundscale_ps::<NEAREST>(a) }
         fn max(a: F, b: F) -> F { _mm512_max_ps(a, b) }
         fn min(a: F, b: F) -> F { _mm512_min_ps(a, b) }
-        fn scale(a: F, n: F) -> F { _mm512_scalef_ps(a, n) }
 
         fn eq(a: F, b: F) -> M { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b) }
         fn ne(a: F, b: F) -> M { _mm512_cmp_ps_mask::<_CMP_NEQ_UQ>(a, b) }
@@ -65,11 +59,35 @@ impl Simd for Avx512 {
         fn le(a: F, b: F) -> M { _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b) }
         fn select(mask: M, a: F, b: F) -> F { _mm512_mask_blend_ps(mask, b, a) }
 
-        fn mask_splat(x: bool) -> M { M::from(x).wrapping_neg() }
-        fn mask_first(n: usize) -> M { ((1u32 << n) - 1) as M }
         fn mask_and(a: M, b: M) -> M { a & b }
         fn mask_or(a: M, b: M) -> M { a | b }
         fn mask_xor(a: M, b: M) -> M { a ^ b }
+
+        fn to_bits(a: F) -> I { _mm512_castps_si512(a) }
+        fn from_bits(a: I) -> F { _mm512_castsi512_ps(a) }
+        fn from_int(a: I) -> F { _mm512_cvtepi32_ps(a) }
+        fn int_splat(x: i32) -> I { _mm512_set1_epi32(x) }
+        fn int_add(a: I, b: I) -> I { _mm512_add_epi32(a, b) }
+        fn int_sub(a: I, b: I) -> I { _mm512_sub_epi32(a, b) }
+        fn int_and(a: I, b: I) -> I { _mm512_and_epi32(a, b) }
+        fn int_or(a: I, b: I) -> I { _mm512_or_epi32(a, b) }
+        fn int_shl(a: I, bits: u32) -> I { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn int_shr(a: I, bits: u32) -> I { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn int_sar(a: I, bits: u32) -> I { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
+    }
+}
+
+impl Simd for Avx512 {
+    const ISA: Isa = Isa::Avx512;
+    const FUSED: bool = true;
+
+    methods! {
+        fn first(a: F) -> f32 { _mm512_cvtss_f32(a) }
+        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 { super::Avx2::scalar_fma(a, b, c) }
+        fn scale(a: F, n: F) -> F { _mm512_scalef_ps(a, n) }
+
+        fn mask_splat(x: bool) -> M { M::from(x).wrapping_neg() }
+        fn mask_first(n: usize) -> M { ((1u32 << n) - 1) as M }
         fn mask_bits(a: M) -> u16 { a }
 
         fn reduce_sum(a: F) -> f32 { reduce!(a, _mm256_add_ps, _mm_add_ps) }
@@ -88,20 +106,9 @@ impl Simd for Avx512 {
             if Self::ne(a, a) != 0 { f32::NAN } else { reduce!(a, _mm256_max_ps, _mm_max_ps) }
         }
 
-        fn to_bits(a: F) -> I { _mm512_castps_si512(a) }
-        fn from_bits(a: I) -> F { _mm512_castsi512_ps(a) }
         fn to_int(a: F) -> I { _mm512_cvttps_epi32(a) }
-        fn from_int(a: I) -> F { _mm512_cvtepi32_ps(a) }
-        fn int_splat(x: i32) -> I { _mm512_set1_epi32(x) }
-        fn int_add(a: I, b: I) -> I { _mm512_add_epi32(a, b) }
-        fn int_sub(a: I, b: I) -> I { _mm512_sub_epi32(a, b) }
         fn int_mul(a: I, b: I) -> I { _mm512_mullo_epi32(a, b) }
-        fn int_and(a: I, b: I) -> I { _mm512_and_epi32(a, b) }
-        fn int_or(a: I, b: I) -> I { _mm512_or_epi32(a, b) }
         fn int_xor(a: I, b: I) -> I { _mm512_xor_epi32(a, b) }
-        fn int_shl(a: I, bits: u32) -> I { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
-        fn int_shr(a: I, bits: u32) -> I { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
-        fn int_sar(a: I, bits: u32) -> I { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn int_rotate_left(a: I, bits: u32) -> I { _mm512_rolv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn int_eq(a: I, b: I) -> M { _mm512_cmpeq_epi32_mask(a, b) }
         fn int_lt(a: I, b: I) -> M { _mm512_cmplt_epi32_mask(a, b) }

@@ -6,6 +6,7 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function here is a few intrinsics under the one contract of `Simd`")]
 #![allow(clippy::missing_safety_doc, reason = "the contract is stated once, on `Simd`")]
 
+mod arithmetic;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod avx2;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -17,6 +18,7 @@ mod portable;
 #[cfg(test)]
 mod tests;
 
+pub use arithmetic::{Arithmetic, round_to_bf16};
 pub use isa::{Isa, Kernels, PerIsa};
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub use neon::Neon;
@@ -32,51 +34,16 @@ pub use {avx2::Avx2, avx512::Avx512};
 /// Every function needs the processor to support [`Self::ISA`]. A count `n` is at most [`LANES`]. A pointer must be
 /// aligned for its element and valid for the lanes accessed; no other memory is touched. Strides count elements.
 /// Lanes that a load skips are zero or false.
-pub trait Simd: Copy + 'static {
-    /// Sixteen `f32`, laid out as an array of them.
-    type Float: Copy;
-    /// Sixteen `i32`, laid out as an array of them. Arithmetic wraps.
-    type Int: Copy;
-    /// Sixteen truth values.
-    type Mask: Copy;
-
+pub trait Simd: Arithmetic {
     const ISA: Isa;
-    /// Whether [`Self::fma`] rounds once. Otherwise it multiplies, rounds and adds.
+    /// Whether [`Arithmetic::fma`] rounds once. Otherwise it multiplies, rounds and adds.
     const FUSED: bool;
 
-    unsafe fn splat(x: f32) -> Self::Float;
     /// Lane 0.
     unsafe fn first(a: Self::Float) -> f32;
 
-    unsafe fn add(a: Self::Float, b: Self::Float) -> Self::Float;
-    unsafe fn sub(a: Self::Float, b: Self::Float) -> Self::Float;
-    unsafe fn mul(a: Self::Float, b: Self::Float) -> Self::Float;
-    unsafe fn div(a: Self::Float, b: Self::Float) -> Self::Float;
-    unsafe fn neg(a: Self::Float) -> Self::Float;
-    unsafe fn abs(a: Self::Float) -> Self::Float;
-    unsafe fn sqrt(a: Self::Float) -> Self::Float;
-    /// `a * b + c`.
-    unsafe fn fma(a: Self::Float, b: Self::Float, c: Self::Float) -> Self::Float;
-    /// `a * b + c`, rounded as [`Self::fma`] rounds it.
+    /// `a * b + c`, rounded as [`Arithmetic::fma`] rounds it.
     unsafe fn scalar_fma(a: f32, b: f32, c: f32) -> f32;
-    unsafe fn floor(a: Self::Float) -> Self::Float;
-    unsafe fn ceil(a: Self::Float) -> Self::Float;
-    /// To the nearest integer, ties to even.
-    unsafe fn round(a: Self::Float) -> Self::Float;
-    /// One instruction. NaN where `b` is; either operand where only `a` is NaN, or both are zero.
-    unsafe fn max(a: Self::Float, b: Self::Float) -> Self::Float;
-    /// The counterpart of [`Self::max`].
-    unsafe fn min(a: Self::Float, b: Self::Float) -> Self::Float;
-    /// NaN where either operand is.
-    #[inline(always)]
-    unsafe fn maximum(a: Self::Float, b: Self::Float) -> Self::Float {
-        Self::select(Self::eq(a, a), Self::max(a, b), a)
-    }
-    /// NaN where either operand is.
-    #[inline(always)]
-    unsafe fn minimum(a: Self::Float, b: Self::Float) -> Self::Float {
-        Self::select(Self::eq(a, a), Self::min(a, b), a)
-    }
     /// `a * 2^n`, for `a` between 1/2 and 2 in magnitude and whole `n` in `-250..=250`. NaN where `a` is.
     #[inline(always)]
     unsafe fn scale(a: Self::Float, n: Self::Float) -> Self::Float {
@@ -87,28 +54,9 @@ pub trait Simd: Copy + 'static {
         Self::mul(Self::mul(a, Self::from_bits(Self::int_shl(low, 23))), Self::from_bits(Self::int_shl(high, 23)))
     }
 
-    unsafe fn eq(a: Self::Float, b: Self::Float) -> Self::Mask;
-    /// True where either operand is NaN, unlike the other comparisons.
-    unsafe fn ne(a: Self::Float, b: Self::Float) -> Self::Mask;
-    unsafe fn lt(a: Self::Float, b: Self::Float) -> Self::Mask;
-    unsafe fn le(a: Self::Float, b: Self::Float) -> Self::Mask;
-    #[inline(always)]
-    unsafe fn gt(a: Self::Float, b: Self::Float) -> Self::Mask {
-        Self::lt(b, a)
-    }
-    #[inline(always)]
-    unsafe fn ge(a: Self::Float, b: Self::Float) -> Self::Mask {
-        Self::le(b, a)
-    }
-    /// `a` where the mask is true, `b` elsewhere.
-    unsafe fn select(mask: Self::Mask, a: Self::Float, b: Self::Float) -> Self::Float;
-
     unsafe fn mask_splat(x: bool) -> Self::Mask;
     /// True in the first `n` lanes.
     unsafe fn mask_first(n: usize) -> Self::Mask;
-    unsafe fn mask_and(a: Self::Mask, b: Self::Mask) -> Self::Mask;
-    unsafe fn mask_or(a: Self::Mask, b: Self::Mask) -> Self::Mask;
-    unsafe fn mask_xor(a: Self::Mask, b: Self::Mask) -> Self::Mask;
     #[inline(always)]
     unsafe fn mask_not(a: Self::Mask) -> Self::Mask {
         Self::mask_xor(a, Self::mask_splat(true))
@@ -139,29 +87,15 @@ pub trait Simd: Copy + 'static {
     /// Exchanges lane `j` of vector `i` with lane `i` of vector `j`.
     unsafe fn transpose(rows: &mut [Self::Float; LANES]);
 
-    unsafe fn to_bits(a: Self::Float) -> Self::Int;
-    unsafe fn from_bits(a: Self::Int) -> Self::Float;
     /// Rounds toward zero. Any value where `a` is NaN or out of range.
     unsafe fn to_int(a: Self::Float) -> Self::Int;
-    unsafe fn from_int(a: Self::Int) -> Self::Float;
-    unsafe fn int_splat(x: i32) -> Self::Int;
     /// 0, 1, ..., 15.
     #[inline(always)]
     unsafe fn lane_numbers() -> Self::Int {
         Self::load_int([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15].as_ptr())
     }
-    unsafe fn int_add(a: Self::Int, b: Self::Int) -> Self::Int;
-    unsafe fn int_sub(a: Self::Int, b: Self::Int) -> Self::Int;
     unsafe fn int_mul(a: Self::Int, b: Self::Int) -> Self::Int;
-    unsafe fn int_and(a: Self::Int, b: Self::Int) -> Self::Int;
-    unsafe fn int_or(a: Self::Int, b: Self::Int) -> Self::Int;
     unsafe fn int_xor(a: Self::Int, b: Self::Int) -> Self::Int;
-    /// `bits` is below 32, in every shift.
-    unsafe fn int_shl(a: Self::Int, bits: u32) -> Self::Int;
-    /// Shifts zeros in.
-    unsafe fn int_shr(a: Self::Int, bits: u32) -> Self::Int;
-    /// Shifts the sign in.
-    unsafe fn int_sar(a: Self::Int, bits: u32) -> Self::Int;
     /// `bits` is in `1..32`.
     #[inline(always)]
     unsafe fn int_rotate_left(a: Self::Int, bits: u32) -> Self::Int {
@@ -170,10 +104,6 @@ pub trait Simd: Copy + 'static {
     unsafe fn int_eq(a: Self::Int, b: Self::Int) -> Self::Mask;
     /// Signed.
     unsafe fn int_lt(a: Self::Int, b: Self::Int) -> Self::Mask;
-    #[inline(always)]
-    unsafe fn int_select(mask: Self::Mask, a: Self::Int, b: Self::Int) -> Self::Int {
-        Self::to_bits(Self::select(mask, Self::from_bits(a), Self::from_bits(b)))
-    }
 
     /// Hints that the cache line will be read soon. The address need not be valid.
     #[inline(always)]
@@ -304,16 +234,6 @@ unsafe fn scatter<T: Copy>(to: *mut T, stride: isize, lanes: &[T; LANES], n: usi
             *to.offset(i as isize * stride) = *lane;
         }
     }
-}
-
-/// The nearest `bf16` in the low half of each lane. A NaN stays one, where rounding could carry it into infinity.
-#[allow(dead_code, reason = "a target may have no vector instructions")]
-#[inline(always)]
-unsafe fn round_to_bf16<S: Simd>(a: S::Float) -> S::Int {
-    let bits = S::to_bits(a);
-    let odd = S::int_and(S::int_shr(bits, 16), S::int_splat(1));
-    let rounded = S::int_add(S::int_add(bits, S::int_splat(0x7fff)), odd);
-    S::int_shr(S::int_select(S::eq(a, a), rounded, S::int_or(bits, S::int_splat(0x40_0000))), 16)
 }
 
 /// Defines inlined methods, one a line.

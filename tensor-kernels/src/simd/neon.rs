@@ -3,7 +3,7 @@
 use core::arch::aarch64::*;
 use core::arch::asm;
 
-use super::{Isa, LANES, Simd, methods, round_to_bf16};
+use super::{Arithmetic, Isa, LANES, Simd, methods, round_to_bf16};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Neon;
@@ -71,17 +71,13 @@ unsafe fn mask_bytes(a: M) -> uint8x16_t {
     vcombine_u8(vmovn_u16(vcombine_u16(words[0], words[1])), vmovn_u16(vcombine_u16(words[2], words[3])))
 }
 
-impl Simd for Neon {
+impl Arithmetic for Neon {
     type Float = F;
     type Int = I;
     type Mask = M;
 
-    const ISA: Isa = Isa::Neon;
-    const FUSED: bool = true;
-
     methods! {
         fn splat(x: f32) -> F { [vdupq_n_f32(x); 4] }
-        fn first(a: F) -> f32 { vgetq_lane_f32::<0>(a[0]) }
         fn add(a: F, b: F) -> F { each!(vaddq_f32, a, b) }
         fn sub(a: F, b: F) -> F { each!(vsubq_f32, a, b) }
         fn mul(a: F, b: F) -> F { each!(vmulq_f32, a, b) }
@@ -90,9 +86,6 @@ impl Simd for Neon {
         fn abs(a: F) -> F { each!(vabsq_f32, a) }
         fn sqrt(a: F) -> F { each!(vsqrtq_f32, a) }
         fn fma(a: F, b: F, c: F) -> F { each!(vfmaq_f32, c, a, b) }
-        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
-            vget_lane_f32::<0>(vfma_f32(vdup_n_f32(c), vdup_n_f32(a), vdup_n_f32(b)))
-        }
         fn floor(a: F) -> F { each!(vrndmq_f32, a) }
         fn ceil(a: F) -> F { each!(vrndpq_f32, a) }
         fn round(a: F) -> F { each!(vrndnq_f32, a) }
@@ -107,11 +100,42 @@ impl Simd for Neon {
         fn le(a: F, b: F) -> M { each!(vcleq_f32, a, b) }
         fn select(mask: M, a: F, b: F) -> F { each!(vbslq_f32, mask, a, b) }
 
-        fn mask_splat(x: bool) -> M { Self::int_splat(-i32::from(x)) }
-        fn mask_first(n: usize) -> M { Self::int_lt(Self::lane_numbers(), Self::int_splat(n as i32)) }
         fn mask_and(a: M, b: M) -> M { Self::int_and(a, b) }
         fn mask_or(a: M, b: M) -> M { Self::int_or(a, b) }
         fn mask_xor(a: M, b: M) -> M { Self::int_xor(a, b) }
+
+        fn to_bits(a: F) -> I { each!(vreinterpretq_u32_f32, a) }
+        fn from_bits(a: I) -> F { each!(vreinterpretq_f32_u32, a) }
+        fn from_int(a: I) -> F {
+            let a = signed(a);
+            each!(vcvtq_f32_s32, a)
+        }
+        fn int_splat(x: i32) -> I { [vdupq_n_u32(x as u32); 4] }
+        fn int_add(a: I, b: I) -> I { each!(vaddq_u32, a, b) }
+        fn int_sub(a: I, b: I) -> I { each!(vsubq_u32, a, b) }
+        fn int_and(a: I, b: I) -> I { each!(vandq_u32, a, b) }
+        fn int_or(a: I, b: I) -> I { each!(vorrq_u32, a, b) }
+        fn int_shl(a: I, bits: u32) -> I { each!(vshlq_u32, a; vdupq_n_s32(bits as i32)) }
+        fn int_shr(a: I, bits: u32) -> I { each!(vshlq_u32, a; vdupq_n_s32(-(bits as i32))) }
+        fn int_sar(a: I, bits: u32) -> I {
+            let a = signed(a);
+            unsigned(each!(vshlq_s32, a; vdupq_n_s32(-(bits as i32))))
+        }
+    }
+}
+
+impl Simd for Neon {
+    const ISA: Isa = Isa::Neon;
+    const FUSED: bool = true;
+
+    methods! {
+        fn first(a: F) -> f32 { vgetq_lane_f32::<0>(a[0]) }
+        fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
+            vget_lane_f32::<0>(vfma_f32(vdup_n_f32(c), vdup_n_f32(a), vdup_n_f32(b)))
+        }
+
+        fn mask_splat(x: bool) -> M { Self::int_splat(-i32::from(x)) }
+        fn mask_first(n: usize) -> M { Self::int_lt(Self::lane_numbers(), Self::int_splat(n as i32)) }
         fn mask_bits(a: M) -> u16 {
             let bits = vandq_u8(mask_bytes(a), vreinterpretq_u8_u64(vdupq_n_u64(0x8040_2010_0804_0201)));
             u16::from_le_bytes([vaddv_u8(vget_low_u8(bits)), vaddv_u8(vget_high_u8(bits))])
@@ -136,26 +160,9 @@ impl Simd for Neon {
             }
         }
 
-        fn to_bits(a: F) -> I { each!(vreinterpretq_u32_f32, a) }
-        fn from_bits(a: I) -> F { each!(vreinterpretq_f32_u32, a) }
         fn to_int(a: F) -> I { unsigned(each!(vcvtq_s32_f32, a)) }
-        fn from_int(a: I) -> F {
-            let a = signed(a);
-            each!(vcvtq_f32_s32, a)
-        }
-        fn int_splat(x: i32) -> I { [vdupq_n_u32(x as u32); 4] }
-        fn int_add(a: I, b: I) -> I { each!(vaddq_u32, a, b) }
-        fn int_sub(a: I, b: I) -> I { each!(vsubq_u32, a, b) }
         fn int_mul(a: I, b: I) -> I { each!(vmulq_u32, a, b) }
-        fn int_and(a: I, b: I) -> I { each!(vandq_u32, a, b) }
-        fn int_or(a: I, b: I) -> I { each!(vorrq_u32, a, b) }
         fn int_xor(a: I, b: I) -> I { each!(veorq_u32, a, b) }
-        fn int_shl(a: I, bits: u32) -> I { each!(vshlq_u32, a; vdupq_n_s32(bits as i32)) }
-        fn int_shr(a: I, bits: u32) -> I { each!(vshlq_u32, a; vdupq_n_s32(-(bits as i32))) }
-        fn int_sar(a: I, bits: u32) -> I {
-            let a = signed(a);
-            unsigned(each!(vshlq_s32, a; vdupq_n_s32(-(bits as i32))))
-        }
         fn int_eq(a: I, b: I) -> M { each!(vceqq_u32, a, b) }
         fn int_lt(a: I, b: I) -> M {
             let (a, b) = (signed(a), signed(b));

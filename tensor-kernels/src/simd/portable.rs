@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use crate::math::{from_f16, to_bf16, to_f16};
 
-use super::{Isa, LANES, Simd, gather};
+use super::{Arithmetic, Isa, LANES, Simd, gather};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable;
@@ -77,22 +77,13 @@ fn sqrt(x: f32) -> f32 {
     root as f32
 }
 
-impl Simd for Portable {
+impl Arithmetic for Portable {
     type Float = F;
     type Int = I;
     type Mask = M;
 
-    const ISA: Isa = Isa::Portable;
-    const FUSED: bool = false;
-
-    #[inline(always)]
-    unsafe fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
-        a * b + c
-    }
-
     methods! {
         fn splat(x: f32) -> F { [x; LANES] }
-        fn first(a: F) -> f32 { a[0] }
         fn add(a: F, b: F) -> F { lanes!(i => a[i] + b[i]) }
         fn sub(a: F, b: F) -> F { lanes!(i => a[i] - b[i]) }
         fn mul(a: F, b: F) -> F { lanes!(i => a[i] * b[i]) }
@@ -113,11 +104,38 @@ impl Simd for Portable {
         fn le(a: F, b: F) -> M { mask(lanes!(i => a[i] <= b[i])) }
         fn select(mask: M, a: F, b: F) -> F { lanes!(i => if mask >> i & 1 != 0 { a[i] } else { b[i] }) }
 
-        fn mask_splat(x: bool) -> M { M::from(x).wrapping_neg() }
-        fn mask_first(n: usize) -> M { ((1u32 << n) - 1) as M }
         fn mask_and(a: M, b: M) -> M { a & b }
         fn mask_or(a: M, b: M) -> M { a | b }
         fn mask_xor(a: M, b: M) -> M { a ^ b }
+
+        fn to_bits(a: F) -> I { lanes!(i => a[i].to_bits() as i32) }
+        fn from_bits(a: I) -> F { lanes!(i => f32::from_bits(a[i] as u32)) }
+        fn from_int(a: I) -> F { lanes!(i => a[i] as f32) }
+        fn int_splat(x: i32) -> I { [x; LANES] }
+        fn int_add(a: I, b: I) -> I { lanes!(i => a[i].wrapping_add(b[i])) }
+        fn int_sub(a: I, b: I) -> I { lanes!(i => a[i].wrapping_sub(b[i])) }
+        fn int_and(a: I, b: I) -> I { lanes!(i => a[i] & b[i]) }
+        fn int_or(a: I, b: I) -> I { lanes!(i => a[i] | b[i]) }
+        fn int_shl(a: I, bits: u32) -> I { lanes!(i => a[i] << bits) }
+        fn int_shr(a: I, bits: u32) -> I { lanes!(i => (a[i] as u32 >> bits) as i32) }
+        fn int_sar(a: I, bits: u32) -> I { lanes!(i => a[i] >> bits) }
+    }
+}
+
+impl Simd for Portable {
+    const ISA: Isa = Isa::Portable;
+    const FUSED: bool = false;
+
+    #[inline(always)]
+    unsafe fn scalar_fma(a: f32, b: f32, c: f32) -> f32 {
+        a * b + c
+    }
+
+    methods! {
+        fn first(a: F) -> f32 { a[0] }
+
+        fn mask_splat(x: bool) -> M { M::from(x).wrapping_neg() }
+        fn mask_first(n: usize) -> M { ((1u32 << n) - 1) as M }
         fn mask_bits(a: M) -> u16 { a }
 
         fn reduce_sum(a: F) -> f32 { reduce(a, |x, y| x + y) }
@@ -125,20 +143,9 @@ impl Simd for Portable {
         fn reduce_max(a: F) -> f32 { reduce(a, |x, y| if x > y || x.is_nan() { x } else { y }) }
         fn transpose(rows: &mut [F; LANES]) { *rows = from_fn(|i| lanes!(j => rows[j][i])) }
 
-        fn to_bits(a: F) -> I { lanes!(i => a[i].to_bits() as i32) }
-        fn from_bits(a: I) -> F { lanes!(i => f32::from_bits(a[i] as u32)) }
         fn to_int(a: F) -> I { lanes!(i => a[i] as i32) }
-        fn from_int(a: I) -> F { lanes!(i => a[i] as f32) }
-        fn int_splat(x: i32) -> I { [x; LANES] }
-        fn int_add(a: I, b: I) -> I { lanes!(i => a[i].wrapping_add(b[i])) }
-        fn int_sub(a: I, b: I) -> I { lanes!(i => a[i].wrapping_sub(b[i])) }
         fn int_mul(a: I, b: I) -> I { lanes!(i => a[i].wrapping_mul(b[i])) }
-        fn int_and(a: I, b: I) -> I { lanes!(i => a[i] & b[i]) }
-        fn int_or(a: I, b: I) -> I { lanes!(i => a[i] | b[i]) }
         fn int_xor(a: I, b: I) -> I { lanes!(i => a[i] ^ b[i]) }
-        fn int_shl(a: I, bits: u32) -> I { lanes!(i => a[i] << bits) }
-        fn int_shr(a: I, bits: u32) -> I { lanes!(i => (a[i] as u32 >> bits) as i32) }
-        fn int_sar(a: I, bits: u32) -> I { lanes!(i => a[i] >> bits) }
         fn int_eq(a: I, b: I) -> M { mask(lanes!(i => a[i] == b[i])) }
         fn int_lt(a: I, b: I) -> M { mask(lanes!(i => a[i] < b[i])) }
 

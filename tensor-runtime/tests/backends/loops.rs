@@ -1,6 +1,6 @@
 //! Sweeps of every awkward length. The values are small whole numbers, so each result is exact in any order.
 
-use tensor_runtime::{AnyTensor, Executor, Tensor};
+use tensor_runtime::{AnyTensor, DType, Executor, Tensor};
 
 use crate::{backends, call, elements, function, vector};
 
@@ -120,5 +120,84 @@ fn one_program_serves_four_threads_at_once() {
                 });
             }
         });
+    }
+}
+
+#[test]
+fn a_formula_with_more_live_values_than_registers_is_still_right() {
+    // Every term and every mask is read twice, far apart, and each row has more reductions than one loop can hold.
+    let f = function(
+        "pub fn f(x: f32[3, N]) -> _ {
+            let terms = (0..20).map(|k| x * (k + 2) as f32 + k as f32);
+            let masks = (0..12).map(|k| terms[k] > (2 * k) as f32);
+            let total = terms.sum() + masks.map(|mask| mask as f32).sum();
+            let y = (0..20).fold(total, |y, k| select(masks[k % 12], y - terms[k], y + terms[k]));
+            (y, stack((0..9).map(|k| terms[k].sum(-1))))
+        }",
+    );
+    let term = |x: f32, k: usize| x * (k + 2) as f32 + k as f32;
+    let mask = |x: f32, k: usize| term(x, k) > (2 * k) as f32;
+    let y = |x: f32| {
+        let total = (0..20).map(|k| term(x, k)).sum::<f32>() + (0..12).filter(|&k| mask(x, k)).count() as f32;
+        (0..20).fold(total, |y, k| if mask(x, k % 12) { y - term(x, k) } else { y + term(x, k) })
+    };
+    for backend in backends() {
+        let mut executor = Executor::new().backend(backend);
+        for n in [1, 17, 64, 1100] {
+            let (results, x) =
+                (call(&f, &mut executor, &[("x", matrix(3, n))]), (0..3 * n).map(wave).collect::<Vec<_>>());
+            assert!(elements::<f32>(&results, "out.0").iter().copied().eq(x.iter().map(|&x| y(x))), "{n}, {backend}");
+            let sums = (0..9).flat_map(|k| x.chunks(n).map(move |row| row.iter().map(|&x| term(x, k)).sum::<f32>()));
+            assert!(elements::<f32>(&results, "out.1").iter().copied().eq(sums), "{n}, {backend}");
+        }
+    }
+}
+
+#[test]
+fn positions_and_narrow_types_are_right_to_the_last_element() {
+    let body = "let (at, wide) = (arange(N), (x as bf16) as f32 + (x as f16) as f32);
+                let tests = [at < bound, at <= bound, at == bound, at != bound, at >= bound, at > bound];
+                (tests.fold(wide, |y, test| select(test, 2.0 * y + 1.0, 2.0 * y)), (x + 1.0) as bf16, (x - 1.0) as f16, x > 0.0)";
+    for (backend, n) in backends().into_iter().flat_map(|backend| [5, 8, 48, 83, 2100].map(|n| (backend, n))) {
+        for length in ["".into(), format!("const N: usize = {n};")] {
+            let f = function(&format!("{length} pub fn f(x: f32[N], bound: i64) -> _ {{ {body} }}"));
+            let mut executor = Executor::new().backend(backend);
+            for bound in [i64::MIN, -1, 0, 4, n as i64 - 1, 1500, i64::MAX] {
+                let given = Tensor::from_slice(&[bound], []).unwrap().into();
+                let results = call(&f, &mut executor, &[("x", vector((0..n).map(wave))), ("bound", given)]);
+                let floats = |name| results.get(name).unwrap().to_dtype(DType::F32).unwrap();
+                let [y, above, below, positive] = ["out.0", "out.1", "out.2", "out.3"].map(floats);
+                for at in 0..n {
+                    let (x, i) = (wave(at), at as i64);
+                    let tests = [i < bound, i <= bound, i == bound, i != bound, i >= bound, i > bound];
+                    let expected = tests.into_iter().fold(2.0 * x, |y, test| 2.0 * y + f32::from(test));
+                    let found = [&y, &above, &below, &positive].map(|all| all.typed::<f32>().unwrap().as_slice()[at]);
+                    assert_eq!(
+                        found,
+                        [expected, x + 1.0, x - 1.0, f32::from(x > 0.0)],
+                        "{at} of {n}, {bound}, {backend}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_float_mask_is_added_to_the_scores() {
+    let f = function(
+        "pub fn f(x: f32[70, 8], y: f32[150, 8]) -> _ {
+            let (q, kv) = (0.25 * x.reshape([2, 35, 8]), 0.25 * y.unsqueeze(0));
+            let bias = select(x[..35].matmul(y.transpose(0, 1)) > 30.0, -INFINITY, y[.., 0] * x[..35, ..1] * 0.1);
+            let fused = attention(q, kv, kv, mask = bias, scale = 0.5);
+            let plain = (q.matmul(kv.transpose(1, 2)) * 0.5 + bias).softmax(-1).matmul(kv);
+            let all = |y| cat([y, vjp(y, q, q), vjp(y, kv, q), vjp(y, bias, q)].map(|part| part.flatten()));
+            (all(fused) - all(plain)).abs().max()
+        }",
+    );
+    for backend in backends() {
+        let results = call(&f, &mut Executor::new().backend(backend), &[("x", matrix(70, 8)), ("y", matrix(150, 8))]);
+        let error = elements::<f32>(&results, "out")[0];
+        assert!(error < 1e-4, "{error} on {backend}");
     }
 }

@@ -11,6 +11,7 @@ mod loops;
 mod rounding;
 mod routine;
 mod sorting;
+mod spellings;
 
 use tensor_runtime::{AnyTensor, Backend, Element, Executor, Function, Module, Tensor, Tensors};
 

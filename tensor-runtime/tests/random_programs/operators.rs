@@ -372,8 +372,8 @@ fn attention(b: &mut Builder) -> Option<Value> {
     let q = four_axes(b).filter(|q| q.shape[1..].iter().all(|extent| b.size(extent) > 0))?;
     let (keys, heads) = (b.extent(), b.among(&[q.shape[1].clone(), Dim::ONE]));
     let (shape, scores) = ([q.shape[0].clone(), heads, keys.clone(), q.shape[3].clone()], with(&q.shape, 3, &[keys]));
-    let dtype = b.among(FLOATS);
-    let (k, v, mask) = (b.exactly(dtype, &shape)?, b.exactly(dtype, &shape)?, b.partner(Bool, &scores)?);
+    let (dtype, mask) = (b.among(FLOATS), b.among(&[Bool, F32]));
+    let (k, v, mask) = (b.exactly(dtype, &shape)?, b.exactly(dtype, &shape)?, b.partner(mask, &scores)?);
     let options = form(b, "causal = false; causal = true; mask = X; mask = X, causal = true, scale = 0.5", &[&mask]);
     (b.count(&scores) <= b.limit).then(|| b.like(format!("attention({q}, {k}, {v}, {options})"), &q))?
 }

@@ -84,7 +84,8 @@ impl Elaborator<'_> {
     }
 
     fn attention(&mut self, values: &[Value]) -> Outcome<Tensor> {
-        let operands = self.alike(&values[..3])?;
+        let biased = !matches!(values[3], Value::None) && self.common_type(&values[3..4])?.is_float();
+        let operands = self.alike(&values[..3 + usize::from(biased)])?;
         let [q, k, v] = [0, 1, 2].map(|index| self.shape(operands[index]));
         let shapes = format!("queries {q:?}, keys {k:?} and values {v:?}");
         if !operands[0].dtype.is_float() {
@@ -128,12 +129,12 @@ impl Elaborator<'_> {
         let mask = match &values[3] {
             Value::None => None,
             mask => {
-                let mask = self.converted(mask.clone(), DType::Bool, false)?;
+                let mask = if biased { operands[3] } else { self.converted(mask.clone(), DType::Bool, false)? };
                 Some(four_axes(self, mask, [&heads, &queries, &keys])?)
             }
         };
         let scale = Scalar::Float(*scale.get_or_insert(1.0) as f32);
-        let options = AttentionOptions { scale, causal: self.decided(&values[4])? };
+        let options = AttentionOptions { scale, causal: self.decided(&values[4])?, biased };
         let inputs: Vec<_> = qkv.into_iter().chain(mask).collect();
         let result = Tensor { id: self.graph.call(Callee::new(Attention(options)), &inputs)[0], ..operands[0] };
         Ok(self.reshaped(result, &[&batch[..], &q[split..q.len() - 1], &[width]].concat()))

@@ -36,7 +36,7 @@ pub fn function(name: &str, kernel: &Kernel, block: &[Stmt], names: &[String]) -
         Some(name) if name.starts_with(|c: char| c.is_ascii_alphabetic()) => format!("{name}_{number}"),
         _ => format!("buffer_{number}"),
     });
-    let (buffers, padded, cells) = (buffers.collect(), FxHashSet::default(), cells(kernel, block));
+    let (buffers, padded, cells) = (buffers.collect(), FxHashSet::default(), kernel.cells(block));
     let mut printer = Printer { kernel, buffers, padded, cells, text: "\n".into(), depth: 0 };
     printer.line("#[inline(always)]");
     printer.open(format!("unsafe fn {name}<S: Simd>(arguments: *const usize, task: *const Task)"));
@@ -48,25 +48,6 @@ pub fn function(name: &str, kernel: &Kernel, block: &[Stmt], names: &[String]) -
     printer.close();
     printer.close();
     printer.text
-}
-
-/// The scratch of floats that `block` writes, and reaches only at its first element and outside sweeps.
-fn cells(kernel: &Kernel, block: &[Stmt]) -> Vec<Memory> {
-    fn access(stmt: &Stmt) -> Option<(&Memory, &Dim)> {
-        match stmt {
-            Stmt::Let(_, Expr::Load(memory, index)) | Stmt::Store(memory, index, _) => Some((memory, index)),
-            _ => None,
-        }
-    }
-    let (mut cells, mut others) = (Vec::new(), FxHashSet::default());
-    walk(block, &mut |stmt| match (stmt, access(stmt)) {
-        (Stmt::Sweep(sweep), _) => others.extend(sweep.body.iter().filter_map(access).map(|(memory, _)| memory)),
-        (_, Some((memory, index))) if !index.is(0) => others.extend([memory]),
-        (Stmt::Store(memory @ Memory::Scratch { .. }, ..), _) if !cells.contains(memory) => cells.push(memory.clone()),
-        _ => {}
-    });
-    cells.retain(|memory| !others.contains(memory) && kernel.element(memory) == DType::F32);
-    cells
 }
 
 /// The Rust type that an element lies in memory as.

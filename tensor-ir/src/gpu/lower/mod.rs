@@ -31,7 +31,7 @@ use crate::routines::attention::AttentionOptions;
 
 /// Whether a routine has shaders of its own. Any other is decomposed.
 pub fn has_shaders(callee: &Callee) -> bool {
-    AttentionOptions::of(callee).is_some() || callee.downcast::<Argsort>().is_some()
+    AttentionOptions::is_everywhere(callee) || callee.downcast::<Argsort>().is_some()
 }
 
 /// The threads of a workgroup, where nothing asks for another number. Every device allows as many.

@@ -314,7 +314,7 @@ fn the_verifier_refuses_a_wrong_type_and_a_loose_placeholder() {
 }
 
 fn attend(scale: f32, causal: bool) -> Callee {
-    Callee::new(Attention(AttentionOptions { scale: Scalar::Float(scale), causal }))
+    Callee::new(Attention(AttentionOptions { scale: Scalar::Float(scale), causal, biased: false }))
 }
 
 #[test]

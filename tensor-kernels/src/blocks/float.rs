@@ -89,7 +89,7 @@ maps! {
     SELECT(mask: bool, a: f32, b: f32) -> f32 = S::select(mask, a, b);
     EXP(a: f32) -> f32 = math::exp::<S>(a);
     EXP_OF_DIFFERENCE(a: f32, b: f32) -> f32 = math::exp::<S>(S::sub(a, b));
-    LOGISTIC(a: f32) -> f32 = S::div(S::splat(1.0), S::add(S::splat(1.0), math::exp::<S>(S::neg(a))));
+    LOGISTIC(a: f32) -> f32 = math::logistic::<S>(a);
     FROM_BOOL(mask: bool) -> f32 = S::select(mask, S::splat(1.0), S::splat(0.0));
 }
 maps! {

@@ -72,14 +72,19 @@ routine!(
     }
 );
 
+/// The flags of [`POSITION`]: whether it gives true before the bound, at it, and after it.
+pub const BEFORE: usize = 1 << 4;
+pub const AT: usize = 1 << 5;
+pub const AFTER: usize = 1 << 6;
+
 routine!(
-    /// Whether the count from its first operand equals its second. Both are uniform.
-    AT,
-    |n, output, operands, _| {
-        let at = (*operands[1].cast::<i64>()).wrapping_sub(*operands[0].cast()) as u64;
-        output.write_bytes(0, n);
-        if at < n as u64 {
-            *output.add(at as usize) = 1;
+    /// Compares the count from its first operand with a bound, its second. Both are uniform.
+    POSITION,
+    |n, output, operands, flags| {
+        let at = (*operands[1].cast::<i64>()).saturating_sub(*operands[0].cast());
+        let [first, after] = [at, at.saturating_add(1)].map(|at| at.clamp(0, n as i64) as usize);
+        for (part, flag) in [(0..first, BEFORE), (first..after, AT), (after..n, AFTER)] {
+            output.add(part.start).write_bytes(u8::from(flags & flag != 0), part.len());
         }
     }
 );

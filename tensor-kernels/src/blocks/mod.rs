@@ -1,5 +1,5 @@
 //! Routines that apply one operation to a block of elements. The eager backend is a loop over them, and the JIT calls
-//! them where they beat its own narrow vectors.
+//! them for what its own loops cannot do.
 //!
 //! Arithmetic is on `f32`, on `i64`, and on truth values held as bytes that are 0 or 1. Other types are converted.
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function here has the one contract of `Routine`")]

@@ -5,6 +5,7 @@ use std::vec;
 use std::vec::Vec;
 
 use tensor_ir::graph::MapOp;
+use tensor_kernels::blocks::integer::{AFTER, AT, BEFORE};
 
 use super::form::{Compound, Function, Input, Instruction, Operation, Storage, Temp};
 
@@ -29,8 +30,7 @@ impl Sweep<'_> {
     }
 
     fn is_one(&self, temp: Temp) -> bool {
-        let is_one = |input| matches!(input, Input::Const([a, b, c, d, ..]) if [a, b, c, d] == 1f32.to_ne_bytes());
-        self.function.inputs.iter().any(|&(own, input)| own == temp && is_one(input))
+        matches!(self.function.input(temp), Some(Input::Const([a, b, c, d, ..])) if [a, b, c, d] == 1f32.to_ne_bytes())
     }
 
     fn logistic(&self, one: Temp, sum: Temp) -> Option<Replacement> {
@@ -41,9 +41,14 @@ impl Sweep<'_> {
         Some((Compound::Logistic, vec![x], vec![sum, power, negated]))
     }
 
-    fn position(&self, compound: Compound, count: Temp, bound: Temp) -> Option<Replacement> {
-        let [start] = self.only(count, Operation::Count).filter(|_| self.function.place(bound) == Storage::Uniform)?;
-        Some((compound, vec![start, bound], vec![count]))
+    /// `a` against `b`, true where it is `less`, `equal` or `greater`, if one is the sweep's variable and the other uniform.
+    fn position(&self, a: Temp, b: Temp, [less, equal, greater]: [bool; 3]) -> Option<Replacement> {
+        let is_uniform = |temp| self.function.place(temp) == Storage::Uniform;
+        let (count, bound, before, after) = if is_uniform(b) { (a, b, less, greater) } else { (b, a, greater, less) };
+        let maker = self.body.iter().find(|instruction| instruction.output == count)?;
+        let flags = usize::from(before) * BEFORE | usize::from(equal) * AT | usize::from(after) * AFTER;
+        (maker.operation == Operation::Count && is_uniform(bound))
+            .then(|| (Compound::Position(flags), vec![maker.operands[0], bound], Vec::new()))
     }
 
     fn replacement(&self, instruction: &Instruction) -> Option<Replacement> {
@@ -59,7 +64,10 @@ impl Sweep<'_> {
             (MapOp::Fma, &[a, b, c]) => negated(Compound::SubtractProduct, a, &|a| [a, b, c])
                 .or_else(|| negated(Compound::SubtractProduct, b, &|b| [a, b, c]))
                 .or_else(|| negated(Compound::SubtractFromProduct, c, &|c| [a, b, c])),
-            (MapOp::Eq, &[a, b]) => self.position(Compound::At, a, b).or_else(|| self.position(Compound::At, b, a)),
+            (MapOp::Lt, &[a, b]) => self.position(a, b, [true, false, false]),
+            (MapOp::Le, &[a, b]) => self.position(a, b, [true, true, false]),
+            (MapOp::Eq, &[a, b]) => self.position(a, b, [false, true, false]),
+            (MapOp::Ne, &[a, b]) => self.position(a, b, [true, false, true]),
             _ => None,
         }
     }
@@ -78,5 +86,7 @@ pub(super) fn combine(function: &Function, body: &mut Vec<Instruction>) {
             unread.extend(dropped);
         }
     }
+    let counts = body.iter().filter(|instruction| instruction.operation == Operation::Count).map(|count| count.output);
+    unread.extend(counts.filter(|count| body.iter().all(|instruction| !instruction.operands.contains(count))));
     body.retain(|instruction| !unread.contains(&instruction.output));
 }

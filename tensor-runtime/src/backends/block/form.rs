@@ -20,9 +20,9 @@ pub(crate) enum Storage {
     Uniform,
     /// In the frame, at this many bytes for each element of a block.
     Slot(usize),
-    /// From `address` on. If it `advances`, each block of a sweep follows the one before. Two regions never overlap
-    /// where either is written.
-    Memory { address: Temp, advances: bool, region: usize },
+    /// From `offset` bytes past `address` on. If it `advances`, each block of a sweep follows the one before. Two
+    /// regions never overlap where either is written.
+    Memory { address: Temp, offset: i32, advances: bool, region: usize },
 }
 
 /// What a uniform temporary holds on entry.
@@ -69,8 +69,8 @@ pub(crate) enum Compound {
     SubtractProduct,
     /// `a * b - c`.
     SubtractFromProduct,
-    /// Whether the sweep's variable equals a uniform: `(start, position)`.
-    At,
+    /// Compares the sweep's variable with a uniform: `(start, bound)`. It holds the flags of [`integer::POSITION`].
+    Position(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +78,18 @@ pub(crate) struct Instruction {
     pub operation: Operation,
     pub output: Temp,
     pub operands: Vec<Temp>,
+}
+
+#[cfg(feature = "jit")]
+impl Instruction {
+    /// The operator and the result of each reduction among these.
+    pub fn reductions<'a>(body: impl IntoIterator<Item = &'a Instruction>) -> Vec<(ReduceOp, Temp)> {
+        let reduction = |instruction: &Instruction| match instruction.operation {
+            Operation::Reduce(op) => Some((op, instruction.output)),
+            _ => None,
+        };
+        body.into_iter().filter_map(reduction).collect()
+    }
 }
 
 /// Runs `body` on each `block` elements of `length` in turn, and once if there are none.
@@ -113,6 +125,9 @@ pub(crate) struct Function {
     pub steps: Vec<Statement>,
     /// What the slots of any one sweep take.
     pub slot_bytes: usize,
+    /// The regions that hold one running float, which no sweep touches.
+    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "an interpreter has no registers to keep them in"))]
+    pub cells: Vec<usize>,
 }
 
 impl Function {
@@ -124,10 +139,15 @@ impl Function {
         self.temps[temp.0].1
     }
 
-    /// The routine's flags that say which operands are uniform.
+    pub fn input(&self, temp: Temp) -> Option<Input> {
+        self.inputs.iter().find(|input| input.0 == temp).map(|input| input.1)
+    }
+
+    /// The routine's flags: which operands are uniform, and any of its own.
     pub fn flags(&self, instruction: &Instruction) -> usize {
         let uniform = instruction.operands.iter().map(|&operand| usize::from(self.place(operand) == Storage::Uniform));
-        uniform.enumerate().map(|(position, uniform)| uniform << position).sum()
+        let own = if let Operation::Compound(Compound::Position(flags)) = instruction.operation { flags } else { 0 };
+        uniform.enumerate().fold(own, |flags, (position, uniform)| flags | uniform << position)
     }
 
     /// The type that an instruction works on: that of its last operand.
@@ -144,7 +164,7 @@ impl Function {
             Operation::Compound(Compound::ExpOfDifference) => &float::EXP_OF_DIFFERENCE,
             Operation::Compound(Compound::SubtractProduct) => &float::SUBTRACT_PRODUCT,
             Operation::Compound(Compound::SubtractFromProduct) => &float::SUBTRACT_FROM_PRODUCT,
-            Operation::Compound(Compound::At) => &integer::AT,
+            Operation::Compound(Compound::Position(_)) => &integer::POSITION,
             Operation::FloorDiv => &integer::FLOOR_DIV,
             Operation::Convert => conversion(from, to),
             Operation::Count => &integer::COUNT,

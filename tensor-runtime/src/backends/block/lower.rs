@@ -28,11 +28,15 @@ pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt]) -> Function {
         regions: HashMap::new(),
     };
     lowering.statements(statements);
-    Function { steps: lowering.loops.remove(0), ..lowering.function }
+    let cells = kernel.cells(statements).iter().map(|cell| lowering.regions[cell]).collect();
+    Function { steps: lowering.loops.remove(0), cells, ..lowering.function }
 }
 
 /// The depth of whatever varies within a sweep.
 const VARYING: usize = usize::MAX;
+
+/// An instruction's displacement has 32 bits, and must also reach the later vectors of a round.
+const MOST_OFFSET: u32 = 1 << 30;
 
 struct OpenSweep {
     var: Var,
@@ -53,7 +57,7 @@ struct Lowering<'a> {
     /// A value keeps the narrow type that it was loaded or cast to, until an operation needs it wider.
     values: HashMap<Value, Temp>,
     variables: HashMap<Var, Temp>,
-    regions: HashMap<Temp, usize>,
+    regions: HashMap<Memory, usize>,
 }
 
 /// The type that arithmetic on `dtype` is done in.
@@ -186,28 +190,25 @@ impl Lowering<'_> {
     /// The elements of `memory` from `first` on.
     fn view(&mut self, memory: &Memory, first: &Dim, advances: bool) -> Temp {
         let dtype = self.kernel.element(memory);
-        let base = match memory {
-            Memory::Buffer(buffer) => self.input(Input::Argument(*buffer), DType::I64),
-            Memory::Scratch { offset, .. } => {
-                let scratch = self.input(Input::Task(offset_of!(Task, scratch)), DType::I64);
-                self.displace(scratch, offset)
-            }
+        let (base, start) = match memory {
+            Memory::Buffer(buffer) => (Input::Argument(*buffer), Dim::ZERO),
+            Memory::Scratch { offset, .. } => (Input::Task(offset_of!(Task, scratch)), offset.clone()),
             _ => unreachable!(),
         };
         let regions = self.regions.len();
-        let region = *self.regions.entry(base).or_insert(regions);
-        let address = self.displace(base, &(first * dtype.size() as i64));
-        let view = self.temp(dtype, self.depth());
-        self.function.temps[view.0].1 = Storage::Memory { address, advances, region };
-        view
-    }
-
-    fn displace(&mut self, address: Temp, bytes: &Dim) -> Temp {
-        if bytes.is(0) {
-            return address;
+        let region = *self.regions.entry(memory.clone()).or_insert(regions);
+        // A constant part stays apart, so that neighbouring elements share the arithmetic of their address.
+        let bytes = start + first * dtype.size() as i64;
+        let offset = i32::try_from(bytes.constant_term()).ok().filter(|offset| offset.unsigned_abs() < MOST_OFFSET);
+        let (offset, mut address) = (offset.unwrap_or(0), self.input(base, DType::I64));
+        let rest = bytes - i64::from(offset);
+        if !rest.is(0) {
+            let rest = self.index(&rest);
+            address = self.binary(MapOp::Add, address, rest);
         }
-        let bytes = self.index(bytes);
-        self.binary(MapOp::Add, address, bytes)
+        let view = self.temp(dtype, self.depth());
+        self.function.temps[view.0].1 = Storage::Memory { address, offset, advances, region };
+        view
     }
 
     /// The view that an access goes through, the operations that load and store there, and their other operands.

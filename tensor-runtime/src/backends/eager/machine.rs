@@ -17,7 +17,7 @@ const STACK_LINES: usize = (32 << 10) / ALIGNMENT;
 #[repr(align(64))]
 struct Line(#[expect(dead_code, reason = "it is reached through the frame's pointer")] [u8; ALIGNMENT]);
 
-/// The address `words[base] + offset + start * step`.
+/// The address `words[base] + offset + start * step`. A negative offset has wrapped.
 #[derive(Clone, Copy, Default)]
 struct Argument {
     base: usize,
@@ -71,8 +71,9 @@ impl Assembler<'_> {
         match self.function.place(temp) {
             Storage::Uniform => Argument { base: self.frame, offset: temp.0 * size_of::<i64>(), step: 0 },
             Storage::Slot(slot) => Argument { base: self.frame, offset: self.slots + slot * block, step: 0 },
-            Storage::Memory { address, advances, .. } => {
-                Argument { base: address.0, offset: 0, step: usize::from(advances) * self.function.dtype(temp).size() }
+            Storage::Memory { address, offset, advances, .. } => {
+                let step = usize::from(advances) * self.function.dtype(temp).size();
+                Argument { base: address.0, offset: offset as usize, step }
             }
         }
     }
@@ -159,7 +160,7 @@ impl Frame {
         let address = |position: usize| {
             let Argument { base, offset, step } = call.operands[position];
             core::ptr::with_exposed_provenance_mut::<u8>(
-                (*self.0.add(base) as usize).wrapping_add(offset + start * step),
+                (*self.0.add(base) as usize).wrapping_add(offset).wrapping_add(start * step),
             )
         };
         let flags = call.flags | if start > 0 { CONTINUES } else { 0 };

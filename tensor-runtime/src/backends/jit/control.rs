@@ -8,10 +8,11 @@ use std::{format, vec};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F32X4, I8, I16, I32, I32X4, I64};
 use cranelift_codegen::ir::{
-    self, AbiParam, BlockArg, InstBuilder, MemFlagsData, SigRef, Signature, StackSlotData, StackSlotKind, Value,
+    self, AbiParam, BlockArg, ExternalName, InstBuilder, MemFlagsData, SigRef, Signature, StackSlotData, StackSlotKind,
+    Value,
 };
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use tensor_abi::{DType, Repr};
 use tensor_ir::graph::MapOp;
 use tensor_ir::kernel::{Kernel, Stmt};
@@ -20,8 +21,12 @@ use tensor_kernels::simd::Isa;
 
 use super::fetch::{self, Fetch};
 use super::stages::{self, Stage};
+use super::wide::{self, Loop};
 use crate::backends::block::form::{Function, Input, Instruction, Operation, Statement, Storage, Sweep, Temp};
 use crate::backends::block::{lower::lower, placement};
+
+/// Puts a wide loop where the function can call it, and gives the name to call it by.
+pub(super) type Link<'a> = dyn FnMut(Loop, &mut ir::Function) -> ExternalName + 'a;
 
 /// Fills `output`, and returns each of its calls with the name of the routine.
 pub(super) fn translate(
@@ -30,6 +35,7 @@ pub(super) fn translate(
     isa: Isa,
     target: &dyn TargetIsa,
     output: &mut ir::Function,
+    link: &mut Link,
 ) -> Vec<(ir::Inst, String)> {
     let function = &lower(kernel, statements);
     let signature =
@@ -44,14 +50,26 @@ pub(super) fn translate(
 
     // The stack is aligned to less than a wide vector, so the frame starts at the first cache line of its slot.
     let words = (function.temps.len() * size_of::<i64>()).next_multiple_of(64);
-    let bytes = (words + function.slot_bytes + 64) as u32;
-    let slot = builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, 4));
+    let slot = builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4));
     let unaligned = builder.ins().stack_addr(I64, slot, 63);
     let frame = builder.ins().band_imm_s(unaligned, -64);
 
     let routine = builder.import_signature(signature(6));
-    let (values, constants, routines) = (HashMap::new(), HashMap::new(), Vec::new());
-    let mut translator = Translator { builder, function, isa, frame, words, routine, values, constants, routines };
+    let cells = function.cells.iter().map(|&region| (region, builder.declare_var(F32X4))).collect();
+    let mut translator = Translator {
+        builder,
+        function,
+        isa,
+        link: &mut |code, caller| link(code, caller),
+        frame,
+        words,
+        frame_bytes: words + function.slot_bytes,
+        routine,
+        values: HashMap::new(),
+        constants: HashMap::new(),
+        cells,
+        routines: Vec::new(),
+    };
     for &(temp, input) in &function.inputs {
         match input {
             Input::Const(bytes) => drop(translator.constants.insert(temp, bytes)),
@@ -61,6 +79,7 @@ pub(super) fn translate(
     }
     translator.steps(&function.steps);
     translator.builder.ins().return_(&[]);
+    translator.builder.func.sized_stack_slots[slot].size = translator.frame_bytes as u32 + 64;
     translator.builder.seal_all_blocks();
     translator.builder.finalize(target.frontend_config());
     translator.routines
@@ -72,6 +91,7 @@ pub(super) struct Block {
     /// The number of its first element, unless that is always 0.
     pub start: Option<Value>,
     pub length: Value,
+    pub known_length: Option<usize>,
     /// A number that always divides `length`.
     pub divisor: usize,
     pub capacity: usize,
@@ -81,14 +101,18 @@ pub(super) struct Translator<'a> {
     pub builder: FunctionBuilder<'a>,
     pub function: &'a Function,
     pub isa: Isa,
-    frame: Value,
-    /// The bytes of the frame before its slots.
-    words: usize,
+    pub link: &'a mut Link<'a>,
+    pub frame: Value,
+    /// The bytes of the frame before its slots, and in all.
+    pub words: usize,
+    pub frame_bytes: usize,
     routine: SigRef,
     /// The uniform temporaries. An `f32` is in every lane of a vector, and a `bool` is a mask.
     pub values: HashMap<Temp, Value>,
     /// These are made where they are used, which takes no register in between.
     constants: HashMap<Temp, [u8; 8]>,
+    /// The variable that stands for each region of one float.
+    cells: HashMap<usize, Variable>,
     routines: Vec<(ir::Inst, String)>,
 }
 
@@ -158,10 +182,10 @@ impl Translator<'_> {
         match self.function.place(temp) {
             Storage::Uniform => (self.frame, (temp.0 * size_of::<i64>()) as i32),
             Storage::Slot(slot) => (self.frame, (self.words + slot * block.capacity) as i32),
-            Storage::Memory { address, advances, .. } => {
+            Storage::Memory { address, offset, advances, .. } => {
                 let base = self.uniform(address);
-                let Some(start) = block.start.filter(|_| advances) else { return (base, 0) };
-                (self.element(base, start, self.function.dtype(temp)), 0)
+                let Some(start) = block.start.filter(|_| advances) else { return (base, offset) };
+                (self.element(base, start, self.function.dtype(temp)), offset)
             }
         }
     }
@@ -221,11 +245,21 @@ impl Translator<'_> {
         }
     }
 
+    fn cell(&self, view: Temp) -> Option<Variable> {
+        let Storage::Memory { region, .. } = self.function.place(view) else { return None };
+        self.cells.get(&region).copied()
+    }
+
     fn once(&mut self, instruction: &Instruction) {
         let Instruction { operation, output, ref operands } = *instruction;
-        let block = Block { start: None, length: self.integer(1), divisor: 1, capacity: 1 };
+        let block = Block { start: None, length: self.integer(1), known_length: Some(1), divisor: 1, capacity: 1 };
         let dtype = self.function.dtype(output);
-        let value = if operation == Operation::Copy && self.function.place(output) == Storage::Uniform {
+        let value = if let Some(cell) = self.cell(operands[0]) {
+            self.builder.use_var(cell)
+        } else if let Some(cell) = self.cell(output) {
+            let value = self.uniform(operands[0]);
+            return self.builder.def_var(cell, value);
+        } else if operation == Operation::Copy && self.function.place(output) == Storage::Uniform {
             let (address, offset) = self.address(operands[0], block);
             self.load_one(dtype, address, offset)
         } else if operation == Operation::Copy {
@@ -260,7 +294,7 @@ impl Translator<'_> {
         };
         let b = self.uniform(second);
         let op = match (instruction.operation, types.0) {
-            (Operation::FloorDiv, _) => return self.floor_div(a, b, self.constant(second)),
+            (Operation::FloorDiv, _) => return self.floor_div(a, self.constant(second)),
             (Operation::Map(op), DType::I64) => op,
             _ => return None,
         };
@@ -280,7 +314,7 @@ impl Translator<'_> {
         Some(self.mask_of(truth))
     }
 
-    fn floor_div(&mut self, a: Value, b: Value, known: Option<i64>) -> Option<Value> {
+    fn floor_div(&mut self, a: Value, known: Option<i64>) -> Option<Value> {
         let divisor = known.filter(|&divisor| divisor > 0)?;
         if divisor.count_ones() == 1 {
             return Some(self.builder.ins().sshr_imm_s(a, i64::from(divisor.ilog2())));
@@ -288,7 +322,11 @@ impl Translator<'_> {
         // For a negative `a`, the quotient is the complement of that of its complement.
         let sign = self.builder.ins().sshr_imm_s(a, 63);
         let magnitude = self.builder.ins().bxor(a, sign);
-        let quotient = self.builder.ins().udiv(magnitude, b);
+        // A product with the reciprocal, rounded up, is exact below 2^63 (Granlund and Montgomery, 1994).
+        let shift = divisor.ilog2();
+        let reciprocal = self.builder.ins().iconst(I64, (1u128 << (64 + shift)).div_ceil(divisor as u128) as i64);
+        let product = self.builder.ins().umulhi(magnitude, reciprocal);
+        let quotient = self.builder.ins().sshr_imm_s(product, i64::from(shift));
         Some(self.builder.ins().bxor(quotient, sign))
     }
 
@@ -307,7 +345,8 @@ impl Translator<'_> {
             constant_flags |= fetch_flags(arguments.len() - 2, fetch.count);
             let scaled = self.builder.ins().imul_imm_s(block.length, fetch.first as i64);
             let first = self.builder.ins().sshr_imm_s(scaled, i64::from(WHOLE_FETCH.ilog2()));
-            let base = self.address(fetch.stream, block).0;
+            let (base, offset) = self.address(fetch.stream, block);
+            let base = self.builder.ins().iadd_imm_s(base, i64::from(offset));
             arguments.push(self.element(base, first, self.function.dtype(fetch.stream)));
         }
         arguments.resize(5, arguments[1]);
@@ -328,42 +367,48 @@ impl Translator<'_> {
     fn sweep(&mut self, sweep: &Sweep) {
         let known = self.constant(sweep.length).map(|length| length.max(0) as usize);
         let (zero, length) = (self.integer(0), self.uniform(sweep.length));
-        let length = self.builder.ins().smax(length, zero);
+        let length = if known.is_some_and(|known| known > 0) { length } else { self.builder.ins().smax(length, zero) };
         let divisor = known.filter(|&length| length > 0).map_or(1, |length| 1 << length.trailing_zeros().min(6));
-        let stages = stages::divide(self.function, &sweep.body, known.unwrap_or(usize::MAX).min(sweep.block), self.isa);
+        let stages = match wide::lanes(self.isa) {
+            Some(_) => stages::divide_wide(self.function, &sweep.body, divisor, self.isa),
+            None => stages::divide(self.function, &sweep.body, known.unwrap_or(usize::MAX).min(sweep.block), self.isa),
+        };
+        let wide_loops = stages.iter().filter_map(|stage| if let Stage::Wide(run) = stage { Some(run) } else { None });
+        let fetcher = wide_loops.max_by_key(|run| run.len());
         let (last_uses, fetches) = (placement::last_uses(&sweep.body), fetch::share(self.function, sweep, &stages));
         let run = |this: &mut Self, block: Block| {
             this.values.insert(sweep.start, block.start.unwrap_or(zero));
             let mut results = Vec::new();
             for stage in &stages {
+                let escapes = |temp| last_uses.get(&temp).is_some_and(|&last| last >= stage.looped().end);
                 match stage {
                     Stage::Call(at) => this.call(&sweep.body[*at], block, &fetches[*at]),
-                    Stage::Loop(range) => {
-                        let escapes = |temp| last_uses.get(&temp).is_some_and(|&last| last >= range.end);
-                        results.extend(this.fused(&sweep.body[range.clone()], block, &escapes));
+                    Stage::Loop(run) => results.extend(this.fused(&sweep.body[run.clone()], block, &escapes)),
+                    Stage::Wide(run) => {
+                        let ahead = if Some(run) == fetcher { &sweep.ahead[..] } else { &[] };
+                        results.extend(this.wide(&sweep.body[run.clone()], block, &escapes, ahead));
                     }
                 }
             }
             results
         };
-        let in_loops =
-            stages.iter().flat_map(|stage| if let Stage::Loop(range) = stage { range.clone() } else { 0..0 });
-        let reductions = Self::reductions(in_loops.map(|at| &sweep.body[at]));
+        let reductions = Instruction::reductions(stages.iter().flat_map(|stage| &sweep.body[stage.looped()]));
 
         let results = if known.is_some_and(|length| length <= sweep.block) {
-            run(self, Block { start: None, length, divisor, capacity: sweep.block })
+            run(self, Block { start: None, length, known_length: known, divisor, capacity: sweep.block })
         } else {
             let totals: Vec<_> = reductions.iter().map(|&(op, _)| self.empty_total(op)).collect();
             let totals = self.repeat((zero, length, sweep.block), false, &totals, |this, start, totals| {
                 let (rest, capacity) = (this.builder.ins().isub(length, start), this.integer(sweep.block));
                 let length = this.builder.ins().smin(rest, capacity);
-                let parts = run(this, Block { start: Some(start), length, divisor, capacity: sweep.block });
+                let parts =
+                    run(this, Block { start: Some(start), length, known_length: None, divisor, capacity: sweep.block });
                 (0..parts.len()).map(|i| this.add_to_total(reductions[i].0, totals[i], parts[i])).collect()
             });
             reductions.iter().zip(totals).map(|(&(op, _), total)| self.finish_total(op, total)).collect()
         };
         self.values.extend(reductions.iter().map(|reduction| reduction.1).zip(results));
-        for (_, output) in Self::reductions(sweep.body.iter()).into_iter().filter(|own| !reductions.contains(own)) {
+        for (_, output) in Instruction::reductions(&sweep.body).into_iter().filter(|own| !reductions.contains(own)) {
             self.load_uniform(output, self.frame, output.0 * size_of::<i64>());
         }
     }

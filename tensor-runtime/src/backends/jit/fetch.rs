@@ -1,4 +1,4 @@
-//! Shares out what a sweep fetches into the cache among its routines, since Cranelift's own loops cannot fetch.
+//! Shares out what a sweep with no wide loop fetches into the cache among its routines: Cranelift's loops cannot fetch.
 //!
 //! Each routine gets a share that follows its time, so that memory is busy throughout and never swamped.
 
@@ -35,9 +35,10 @@ fn time(function: &Function, instruction: &Instruction) -> Option<usize> {
 pub(super) fn share(function: &Function, sweep: &Sweep, stages: &[Stage]) -> Vec<Vec<Fetch>> {
     let timed = |stage: &Stage| match *stage {
         Stage::Call(at) => Some((time(function, &sweep.body[at])?, at)),
-        Stage::Loop(_) => None,
+        Stage::Loop(_) | Stage::Wide(_) => None,
     };
-    let mut calls: Vec<_> = stages.iter().filter_map(timed).collect();
+    let has_wide_loop = stages.iter().any(|stage| matches!(stage, Stage::Wide(_)));
+    let mut calls: Vec<_> = stages.iter().filter(|_| !has_wide_loop).filter_map(timed).collect();
     // The many quick ones come last, and take up what the others had no operand for.
     calls.sort_by_key(|&(time, _)| core::cmp::Reverse(time));
     let (whole, total) = (sweep.ahead.len() * WHOLE_FETCH, calls.iter().map(|call| call.0).sum::<usize>());

@@ -107,14 +107,6 @@ impl Translator<'_> {
         self.builder.ins().store(memory(), value, address, offset);
     }
 
-    pub fn reductions<'a>(body: impl Iterator<Item = &'a Instruction>) -> Vec<(ReduceOp, Temp)> {
-        let reduction = |instruction: &Instruction| match instruction.operation {
-            Operation::Reduce(op) => Some((op, instruction.output)),
-            _ => None,
-        };
-        body.filter_map(reduction).collect()
-    }
-
     fn identity(&mut self, op: ReduceOp) -> Value {
         let Scalar::Float(identity) = op.identity(DType::F32) else { unreachable!("it is cast to a float") };
         self.lanes_of(identity.to_ne_bytes(), F32X4)
@@ -209,7 +201,7 @@ impl Translator<'_> {
                 run.addresses.insert(instruction.output, self.address(instruction.output, block));
             }
         }
-        let ops: Vec<_> = Self::reductions(body.iter()).into_iter().map(|reduction| reduction.0).collect();
+        let ops: Vec<_> = Instruction::reductions(body).into_iter().map(|reduction| reduction.0).collect();
         let identities: Vec<_> = ops.iter().map(|&op| self.identity(op)).collect();
 
         // Accumulators beyond about half of the registers would be spilled.

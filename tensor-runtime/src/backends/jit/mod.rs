@@ -1,24 +1,26 @@
 //! The JIT backend: Cranelift compiles the block form of each kernel.
 //!
-//! Cranelift's vectors hold four floats. So its code does the loops, the indices and the runs of cheap arithmetic, and
-//! calls the precompiled routines, which are as wide as the processor, for the rest.
+//! Cranelift's vectors hold four floats. So its code does the outer loops and the indices, and with AVX2 or AVX-512 calls
+//! inner loops of our own. Elsewhere it also does the runs of cheap arithmetic. The precompiled routines do the rest.
 
 mod control;
 mod fetch;
 mod lanes;
+mod loops;
 mod stages;
+mod wide;
 
 use std::format;
 use std::string::{String, ToString};
 use std::vec::Vec;
 
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::{ExtFuncData, ExternalName, Function, Inst, InstBuilder, UserFuncName};
+use cranelift_codegen::ir::{ExtFuncData, ExternalName, Function, Inst, InstBuilder, UserExternalName, UserFuncName};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
-use tensor_abi::{KernelFn, Task};
+use tensor_abi::{ALIGNMENT, KernelFn, Task};
 use tensor_ir::kernel::{Kernel, Stmt};
 use tensor_kernels::simd::Isa;
 
@@ -54,6 +56,14 @@ fn parts(kernel: &Kernel) -> [&[Stmt]; 2] {
     [&kernel.body, &kernel.finish]
 }
 
+/// Gives the loop's number among the module's functions.
+fn define_loop(module: &mut JITModule, code: &wide::Loop) -> Result<u32, String> {
+    // A call brings its own signature, so the declared one is never used.
+    let id = module.declare_anonymous_function(&module.make_signature()).map_err(failure)?;
+    module.define_function_bytes(id, ALIGNMENT as u64, &code.bytes().map_err(failure)?, &[]).map_err(failure)?;
+    Ok(id.as_u32())
+}
+
 impl Code {
     pub fn new(kernels: &[Kernel]) -> Result<Code, String> {
         let (target, isa) = (target()?, Isa::detect());
@@ -65,7 +75,13 @@ impl Code {
                 return Ok(None);
             }
             context.clear();
-            control::translate(kernel, statements, isa, &*target, &mut context.func);
+            let mut failed = None;
+            control::translate(kernel, statements, isa, &*target, &mut context.func, &mut |code, caller| {
+                let index = define_loop(module, &code).map_err(|error| failed = Some(error)).unwrap_or(0);
+                // Namespace 0 is that of a module's functions.
+                ExternalName::user(caller.declare_imported_user_function(UserExternalName { namespace: 0, index }))
+            });
+            failed.map_or(Ok(()), Err)?;
             let id = module.declare_anonymous_function(&context.func.signature).map_err(failure)?;
             module.define_function(id, &mut context).map_err(|error| failure(format!("{error:?}")))?;
             Ok::<_, String>(Some(id))
@@ -108,17 +124,25 @@ impl Drop for Code {
     }
 }
 
-/// The kernels in Cranelift's text form, with the name of each routine in place of its address.
+/// The kernels in Cranelift's text form, with the name of each routine in place of its address, and the assembly of
+/// each wide loop in a comment.
 pub(crate) fn clif(kernels: &[Kernel]) -> Result<String, String> {
     let (target, mut text) = (target()?, String::new());
     for (number, kernel) in kernels.iter().enumerate() {
         for (statements, suffix) in parts(kernel).into_iter().zip(["", "_finish"]).filter(|part| !part.0.is_empty()) {
             let mut function = Function::new();
             function.name = UserFuncName::testcase(format!("kernel_{number}{suffix}"));
-            for (call, routine) in control::translate(kernel, statements, Isa::detect(), &*target, &mut function) {
+            let mut loops = Vec::new();
+            let link = &mut |code: wide::Loop, _: &mut Function| {
+                let name = format!("kernel_{number}{suffix}_loop_{}", loops.len());
+                loops.push(format!("; %{name}\n{}\n", code.listing()));
+                ExternalName::testcase(name)
+            };
+            for (call, routine) in control::translate(kernel, statements, Isa::detect(), &*target, &mut function, link)
+            {
                 call_by_name(&mut function, call, &routine);
             }
-            text += &format!("{}\n", function.display());
+            text += &format!("{}\n{}", function.display(), loops.concat());
         }
     }
     Ok(text)

@@ -1,4 +1,4 @@
-//! Divides a sweep between Cranelift's own loops and the precompiled routines.
+//! Divides a sweep between loops and the precompiled routines.
 
 use core::ops::Range;
 use std::collections::HashMap;
@@ -8,6 +8,7 @@ use tensor_abi::{DType, LANES};
 use tensor_ir::graph::{MapOp, ReduceOp};
 use tensor_kernels::simd::Isa;
 
+use super::wide::{self, MOST_REDUCTIONS};
 use crate::backends::block::form::{Function, Instruction, Operation, Storage, Temp};
 use crate::backends::block::placement;
 
@@ -15,8 +16,20 @@ use crate::backends::block::placement;
 pub(super) enum Stage {
     /// One loop over these instructions, with their temporaries in registers.
     Loop(Range<usize>),
+    /// The same, in the processor's widest registers.
+    Wide(Range<usize>),
     /// The routine of this instruction.
     Call(usize),
+}
+
+impl Stage {
+    /// The instructions that it runs in a loop.
+    pub fn looped(&self) -> Range<usize> {
+        match self {
+            Stage::Loop(run) | Stage::Wide(run) => run.clone(),
+            Stage::Call(_) => 0..0,
+        }
+    }
 }
 
 /// Whether `lanes` can translate it.
@@ -66,12 +79,7 @@ fn costs(instruction: &Instruction, isa: Isa) -> (usize, usize) {
         Operation::Copy => (12, 0),
         _ => (12, 12),
     };
-    let registers = match isa {
-        Isa::Avx512 => 1,
-        Isa::Avx2 => 2,
-        Isa::Neon => 4,
-        Isa::Portable => 16,
-    };
+    let registers = if isa == Isa::Neon { 4 } else { LANES };
     (arithmetic * registers, narrow)
 }
 
@@ -95,7 +103,25 @@ fn traffic(function: &Function, body: &[Instruction], run: Range<usize>, last_us
     cost
 }
 
-/// The cheapest way to run `body` over blocks of about this many `elements`.
+/// A wide loop beats the routines wherever it can be had, so each takes all that it can. `divisor` divides the length.
+pub(super) fn divide_wide(function: &Function, body: &[Instruction], divisor: usize, isa: Isa) -> Vec<Stage> {
+    let (mut stages, mut reductions) = (Vec::new(), 0);
+    for (at, instruction) in body.iter().enumerate() {
+        let own = usize::from(matches!(instruction.operation, Operation::Reduce(_)));
+        reductions += own;
+        match stages.last_mut() {
+            _ if !wide::supports(function, instruction, isa, divisor) => stages.push(Stage::Call(at)),
+            Some(Stage::Wide(run)) if reductions <= MOST_REDUCTIONS => run.end += 1,
+            _ => {
+                stages.push(Stage::Wide(at..at + 1));
+                reductions = own;
+            }
+        }
+    }
+    stages
+}
+
+/// Without wide loops, the cheapest way to run `body` over blocks of about this many `elements`.
 pub(super) fn divide(function: &Function, body: &[Instruction], elements: usize, isa: Isa) -> Vec<Stage> {
     /// The longest loop that is considered, which keeps the search linear.
     const LONGEST: usize = 32;
@@ -120,7 +146,7 @@ pub(super) fn divide(function: &Function, body: &[Instruction], elements: usize,
     while let Some(stage) = best[end].1.take() {
         end = match &stage {
             Stage::Call(at) => *at,
-            Stage::Loop(run) => run.start,
+            Stage::Loop(run) | Stage::Wide(run) => run.start,
         };
         stages.push(stage);
     }

@@ -120,12 +120,35 @@ pub struct Inspect {
     pub label: Text,
 }
 
+/// What the number that a loop finds in memory stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counting {
+    /// That many of its first steps.
+    First,
+    /// That many of its last steps.
+    Last,
+    /// The steps so far. It is read again after each, and the call is refused if it passes the loop's `count`.
+    Rising,
+    /// As `Rising`, whatever the loop's `count`.
+    Unbounded,
+}
+
+/// The steps of a loop that the data decides.
+#[derive(Clone, Debug)]
+pub struct Counted {
+    /// Of an `i64`.
+    pub number: Address,
+    pub counting: Counting,
+    /// The loop's place in the source.
+    pub label: Text,
+}
+
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "plans are static data, with no allocator to box a variant")]
 pub enum Step {
     Launch(Launch),
     Inspect(Inspect),
-    Repeat { count: Register, body: List<Step> },
+    Repeat { count: Register, counted: Option<Counted>, body: List<Step> },
 }
 
 /// Everything about a compiled function but its kernels' code.

@@ -37,6 +37,8 @@ pub struct LaunchReport {
     pub bytes: Dim,
     /// How often it runs in a call: more than once inside a loop.
     pub repeats: Dim,
+    /// Whether it stands in a `while_loop` or a `cond`. `repeats` then counts `max` steps, or one, and the data decides.
+    pub counted: bool,
     pub boundaries: Vec<Boundary>,
 }
 

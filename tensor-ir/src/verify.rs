@@ -6,6 +6,7 @@
 //! - A 16-bit float is never computed with: only stored, moved and cast to or from `f32`.
 //! - An operator with fields is read only through `Field`.
 //! - A closure binds placeholders, and no placeholder reaches a root without passing through a node that binds it.
+//! - A loop that counts its steps has an `i64` of rank 0 as its first carry, and changes it only if it runs forward.
 //! - An argument's new value has the argument's type and shape, and only a `&mut` argument has one.
 
 use std::collections::BTreeSet;
@@ -13,7 +14,7 @@ use std::collections::BTreeSet;
 use tensor_abi::DType;
 
 use crate::dim::{Atom, Dim};
-use crate::graph::{Closure, Function, Graph, Id, MapOp, Node, Op, ScanParts};
+use crate::graph::{Closure, Function, Graph, Id, MapOp, Node, Op, ScanParts, Steps};
 
 /// Whether the compiler, and Cranelift after it, check what each of their passes gives. Tests turn this on.
 pub const VERIFIES_PASSES: bool = cfg!(feature = "verify");
@@ -179,7 +180,8 @@ fn check_node(function: &Function, y: &Node) -> Checked {
             y.scan_parts().is_some_and(|parts| scan_operands(graph, parts))
         }
         (&Op::Field(field), [whole]) => field_type(graph, whole, field, y),
-        (Op::Detach | Op::Print(_), [x]) => alike(x, y),
+        (&Op::Checkpoint { results }, _) => results <= inputs.len(),
+        (Op::Detach | Op::Barrier | Op::Print(_), [x]) => alike(x, y),
         (Op::WithGrad, [x, dy, pairs @ ..]) if pairs.len() % 2 == 0 => {
             let (xs, dxs) = pairs.split_at(pairs.len() / 2);
             let matched = xs.iter().zip(dxs).all(|(x, dx)| x.shape == dx.shape);
@@ -212,7 +214,14 @@ fn is_stacked(stacked: &Node, step: &Node, length: &Dim) -> bool {
 
 fn scan_operands(graph: &Graph, parts: ScanParts<'_>) -> bool {
     let carried = |values: &[Id]| values.iter().zip(parts.carry).all(|(&a, &b)| alike(&graph[a], &graph[b]));
-    parts.carry.iter().chain(parts.x).all(|&id| graph[id].op == Op::Placeholder)
+    let is_count = |&id: &Id| has_type(&graph[id], DType::I64, &[]) && (parts.keeps(0) || !parts.options.reverse);
+    let counts = match parts.options.steps {
+        Steps::All => true,
+        Steps::Counted => parts.carry.first().is_some_and(is_count),
+        Steps::Unbounded => parts.carry.first().is_some_and(is_count) && parts.xs.is_empty() && parts.ys.is_empty(),
+    };
+    counts
+        && parts.carry.iter().chain(parts.x).all(|&id| graph[id].op == Op::Placeholder)
         && carried(parts.initial)
         && carried(parts.next)
         && parts.xs.iter().zip(parts.x).all(|(&xs, &x)| is_stacked(&graph[xs], &graph[x], &parts.options.length))
@@ -226,6 +235,7 @@ fn field_type(graph: &Graph, whole: &Node, field: usize, y: &Node) -> bool {
             .ys
             .get(field - parts.carry.len())
             .is_some_and(|&step| is_stacked(y, &graph[step], &parts.options.length)),
+        (&Op::Checkpoint { results }, _) => field < results && alike(input(field), y),
         (Op::Call(callee), _) => {
             let results = callee.results(&graph.nodes(&whole.inputs));
             results.get(field).is_some_and(|(dtype, shape)| !dtype.is_half() && has_type(y, *dtype, shape))

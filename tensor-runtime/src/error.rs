@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Format,
     /// A gradient was asked of something that has none.
     Gradient,
+    /// A `while_loop` has not ended after its `max` steps.
+    Loop,
 }
 
 /// A refusal. Both `{}` and `{:?}` print its message, which without `std` is only its kind.

@@ -42,6 +42,7 @@ macro_rules! groups {
 }
 
 groups! {
+    control: "tests/conformance/cases/control.tensor",
     elementwise: "tests/conformance/cases/elementwise.tensor",
     half: "tests/conformance/cases/half.tensor",
     hazards: "tests/conformance/cases/hazards.tensor",

@@ -13,7 +13,9 @@ mod kernels;
 mod memory;
 mod routines;
 
-use tensor_abi::{Access, Address, Base, Driver, Launch, Probe, Register, Resolve, Size, Step, floor_div};
+use tensor_abi::{
+    Access, Address, Base, Counted, Counting, DType, Driver, Launch, Probe, Register, Resolve, Size, Step, floor_div,
+};
 
 use crate::dim::{Atom, Dim};
 use crate::evaluate::{Array, Evaluation};
@@ -147,10 +149,11 @@ impl Runner<'_> {
                         }
                     }
                 }
-                Step::Repeat { count, body } => {
-                    let first = self.launch;
-                    for counter in 0..self.integer(count) {
+                Step::Repeat { count, counted, body } => {
+                    let (first, count) = (self.launch, self.integer(count));
+                    for taken in 0.. {
                         self.launch = first;
+                        let Some(counter) = self.next_counter(taken, count, counted.as_ref())? else { break };
                         self.counters.push(counter);
                         self.steps(body)?;
                         self.counters.pop();
@@ -160,6 +163,20 @@ impl Runner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The counter of a loop's step after `taken` others, if there is such a step.
+    fn next_counter(&mut self, taken: i64, count: i64, counted: Option<&Counted>) -> Checked<Option<i64>> {
+        let Some(Counted { number, counting, .. }) = counted else { return Ok((taken < count).then_some(taken)) };
+        let pointer = self.pointer(number);
+        let number = self.memory.load(&pointer, DType::I64, 0)?.int();
+        match counting {
+            _ if taken >= number => Ok(None),
+            Counting::Unbounded => Ok(Some(taken)),
+            _ if number > count => Err(format!("a loop has not ended after {count} steps")),
+            Counting::Last => Ok(Some(count - number + taken)),
+            Counting::First | Counting::Rising => Ok(Some(taken)),
+        }
     }
 
     fn launch(&mut self, launch: &Launch) -> Checked {

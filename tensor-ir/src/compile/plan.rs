@@ -1,7 +1,7 @@
 //! Writes lowered steps down as the plan that the runtime executes.
 
 use tensor_abi::{
-    Access, Address, Base, Inspect, Launch, Leaf, List, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Plan, Probe, Register,
+    Access, Address, Base, Counted, Inspect, Launch, Leaf, List, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Plan, Probe, Register,
     Requirement, Resolve, Size, Step, Symbol, Text,
 };
 
@@ -163,10 +163,15 @@ impl Assembler<'_> {
     fn step(&mut self, step: LoweredStep, depth: usize) -> Result<Step, Refusal> {
         Ok(match step {
             LoweredStep::Repeat { node, .. } if depth == MAX_LOOP_DEPTH => {
-                return Err(self.refusal(Some(node), format!("`scan` is nested more than {MAX_LOOP_DEPTH} deep")));
+                let message =
+                    format!("`scan` is nested more than {MAX_LOOP_DEPTH} deep, counting `while_loop` and `cond`");
+                return Err(self.refusal(Some(node), message));
             }
-            LoweredStep::Repeat { count, body, .. } => {
-                Step::Repeat { count: self.integer(&count), body: self.steps(body, depth + 1)? }
+            LoweredStep::Repeat { count, counted, body, node, .. } => {
+                let label = self.function.graph[node].origin.location.to_string().as_str().into();
+                let counted =
+                    counted.map(|(number, counting)| Counted { number: self.pointer(&number), counting, label });
+                Step::Repeat { count: self.integer(&count), counted, body: self.steps(body, depth + 1)? }
             }
             LoweredStep::Inspect { probe, data, node } => Step::Inspect(self.inspect(probe, &data, node)),
             LoweredStep::Launch { code, driver, buffers } => {

@@ -13,7 +13,7 @@ use crate::syntax::tree::{Binary, Name};
 
 impl<'m> Elaborator<'m> {
     /// The type that a value takes when it stands alone. An array of numbers is a tensor of them.
-    fn own_type(value: &Value) -> Option<DType> {
+    pub(super) fn own_type(value: &Value) -> Option<DType> {
         match value {
             Value::Tensor(tensor) => Some(tensor.dtype),
             Value::Int(_) => Some(DType::I64),
@@ -291,6 +291,10 @@ impl<'m> Elaborator<'m> {
         if let Some(folded) = self.fold(op, &a, &b)? {
             return Ok(folded);
         }
+        let is_arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem);
+        if is_arithmetic && (Self::is_tree(&a) || Self::is_tree(&b)) {
+            return self.tree_arithmetic(op, &a, &b);
+        }
         let map = match op {
             Binary::Add => MapOp::Add,
             Binary::Sub => MapOp::Sub,
@@ -327,7 +331,7 @@ impl<'m> Elaborator<'m> {
     }
 
     pub(super) fn negated(&mut self, value: Value) -> Outcome<Value> {
-        if value.is_number() {
+        if value.is_number() || Self::is_tree(&value) {
             return self.binary(Binary::Mul, value, Value::int(-1));
         }
         self.elementwise(MapOp::Neg, &[value], "-").map(Value::Tensor)

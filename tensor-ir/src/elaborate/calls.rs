@@ -140,6 +140,12 @@ impl<'m> Elaborator<'m> {
         }
         match found.or_else(|| self.module.lookup(LIBRARY, rust_spelling(text)?)) {
             Some(found) => self.call_item(found, Frame::new(found.file), generics, given),
+            // A gradient has the methods of its model.
+            None if let Some(model) = instance.and_then(|id| self.model_of(id))
+                && let Some((found, frame)) = self.member(&Ty::Struct(model), text)? =>
+            {
+                self.call_item(found, frame, generics, given)
+            }
             None => {
                 let mut known = instance.map(|id| self.member_names(&Ty::Struct(id))).unwrap_or_default();
                 let methods = if known.is_empty() {
@@ -304,6 +310,12 @@ impl<'m> Elaborator<'m> {
         }
         let given = if found.file == LIBRARY { self.listed_sizes(function, given)? } else { given };
         let slots = self.slots(found, function, given)?;
+        // The library declares it for tensors, which is what define-by-run offers.
+        if let (LIBRARY, "select", [Some(condition), Some(a), Some(b)]) = (found.file, name, &slots[..])
+            && (Self::is_tree(&a.value) || Self::is_tree(&b.value))
+        {
+            return self.tree_select(&condition.value, &a.value, &b.value).map(Evaluated::from);
+        }
         let owner = match frame.generics.iter().find(|(name, _)| *name == "Self") {
             Some((_, Generic::Type(Ty::Struct(id)))) => Some(*id),
             _ => None,

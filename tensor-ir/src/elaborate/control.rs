@@ -184,7 +184,7 @@ impl<'m> Elaborator<'m> {
             Value::Bool(known) => Ok(*known),
             Value::Tensor(tensor) if tensor.dtype == tensor_abi::DType::Bool => refuse!(
                 self,
-                "this condition is only known at run time, and a branch is taken while compiling; use `select(condition, a, b)`"
+                "this condition is only known at run time, and a branch is taken while compiling; use `select(condition, a, b)`, `cond` or `while_loop`"
             ),
             _ => refuse!(self, "a condition must be `bool`, but is {}", self.describe(condition)),
         }

@@ -61,13 +61,15 @@ pub(super) struct Call<'m> {
     pub site: Span,
 }
 
-/// The closure of a `vmap`, a `scan` or a `with_grad`, while it is traced.
+/// The closure of a transformation such as `vmap` or `scan`, while it is traced.
 pub(super) struct Traced {
     pub transformation: &'static str,
     /// Earlier cells are captured.
     pub first_cell: usize,
-    /// The placeholder for the row's or step's number, once a random draw has asked for it.
+    /// The placeholder for the row's or step's number, if it runs more than once.
     pub position: Option<Id>,
+    /// Whether a random draw has used that.
+    pub draws: bool,
 }
 
 /// What belongs to the one function being traced.

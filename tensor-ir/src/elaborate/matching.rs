@@ -120,7 +120,8 @@ impl<'m> Elaborator<'m> {
                 _ => Ok(None),
             },
             TypeKind::Array(element, length) => {
-                let Some(parts) = value.sequence() else { return Ok(None) };
+                let rows = self.unstacked(value)?;
+                let Some(parts) = rows.as_ref().unwrap_or(value).sequence() else { return Ok(None) };
                 if let Some(length) = length
                     && !self.match_size(length, &Dim::constant(parts.len() as i64), deferred)?
                 {
@@ -197,6 +198,13 @@ impl<'m> Elaborator<'m> {
         match found.map(|found| (found, &found.item.kind)) {
             Some((found, ItemKind::Alias(target))) => {
                 self.match_alias(found, arguments, deferred, |this, deferred| this.match_value(target, value, deferred))
+            }
+            Some((_, ItemKind::Struct(_)))
+                if text != "Grad"
+                    && let Some(model) = value.instance().and_then(|id| self.model_of(id)) =>
+            {
+                let whole = self.as_model(Some(value), &Ty::Struct(model))?;
+                self.match_value(ty, &whole, deferred)
             }
             Some((_, ItemKind::Struct(_))) if text != "Grad" || self.is_open(ty) => match self.type_of(value) {
                 Ok(actual) => keep(self.match_type(ty, &Generic::Type(actual), deferred)?),

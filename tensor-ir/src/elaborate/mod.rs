@@ -20,6 +20,7 @@ mod indexing;
 mod initialisers;
 mod interface;
 mod items;
+mod leafwise;
 mod library;
 mod loader;
 mod matching;

@@ -120,12 +120,21 @@ impl<'m> Elaborator<'m> {
             (Ty::Array(element, length), _) if value.sequence().is_some() => {
                 (Kind::Array, vec![(**element).clone(); *length])
             }
+            (Ty::Array(..), _) if let Some(rows) = self.unstacked(value)? => {
+                return self.try_convert(&rows, ty, stored);
+            }
             (Ty::Struct(wanted), _) if let Some(found) = value.instance() => {
                 let (instance, own) = (self.instances[*wanted].clone(), self.instances[found].declared);
                 if *wanted == found && !stored {
                     return Ok(Some(value.clone()));
                 } else if instance.is_library("Grad") && instance.arguments == [Generic::Type(Ty::Struct(found))] {
                     return self.trained_part(value, &mut |_, leaf| Ok(Tensor { dtype: DType::F32, ..leaf })).map(Some);
+                } else if self.model_of(found).is_some() && self.model_of(*wanted).is_none() {
+                    if self.declared_model(found) != self.declared_model(*wanted) {
+                        return Ok(None);
+                    }
+                    let whole = self.as_model(Some(value), ty)?;
+                    return self.try_convert(&whole, ty, stored);
                 } else if instance.declared.unwrap_or(*wanted) != own.unwrap_or(found) {
                     return Ok(None);
                 }

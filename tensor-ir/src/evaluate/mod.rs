@@ -14,7 +14,9 @@ use rustc_hash::FxHashMap;
 use tensor_abi::DType;
 
 use crate::dim::{Atom, Dim};
-use crate::graph::{Callee, Closure, Function, Id, Input, Op, Output, ScanParts, Shape, SymbolSource, decompose};
+use crate::graph::{
+    Callee, Closure, Function, Id, Input, Op, Output, ScanParts, Shape, Steps, SymbolSource, decompose,
+};
 use crate::routines::attention::AttentionOptions;
 pub use array::Array;
 pub use element::Element;
@@ -146,6 +148,7 @@ impl Machine<'_> {
             let operands = match &node.op {
                 Op::Scan(options) => &node.inputs[..options.carries + options.sequences],
                 Op::WithGrad => &node.inputs[..1],
+                &Op::Checkpoint { results } => &node.inputs[..results],
                 _ => &node.inputs,
             };
             let waiting = pending.len();
@@ -164,9 +167,17 @@ impl Machine<'_> {
         let (graph, length) = (&self.function.graph, self.size(&parts.options.length) as usize);
         let body = closure.body(graph);
         let mut carries: Vec<Array> = parts.initial.iter().map(|&id| self.value(id).clone()).collect();
-        let mut steps = vec![Vec::new(); length];
-        for count in 0..length {
-            let step = if parts.options.reverse { length - 1 - count } else { count };
+        let count =
+            |carries: &[Array]| if parts.is_counted() { carries[0].elements[0].int().max(0) as usize } else { length };
+        let zeros = |&y: &Id| Array::from_fn(&self.shape(&graph[y].shape), |_| Element::Int(0).cast(graph[y].dtype));
+        let mut steps: Vec<Vec<Array>> = vec![parts.ys.iter().map(zeros).collect(); length];
+        for taken in 0.. {
+            if taken >= count(&carries) {
+                break;
+            } else if taken == length && parts.options.steps != Steps::Unbounded {
+                return Err(format!("a loop has not ended after {length} steps"));
+            }
+            let step = if parts.options.reverse { count(&carries) - 1 - taken } else { taken };
             for id in body.iter() {
                 self.values[id.index()] = None;
             }
@@ -176,7 +187,9 @@ impl Machine<'_> {
             }
             self.compute(closure.results)?;
             carries = parts.next.iter().map(|&id| self.value(id).clone()).collect();
-            steps[step] = parts.ys.iter().map(|&id| self.value(id).clone()).collect();
+            for (position, &y) in parts.ys.iter().enumerate() {
+                steps[step][position] = self.value(y).clone();
+            }
         }
         let stacked = parts.ys.iter().enumerate().map(|(position, &y)| Array {
             shape: [vec![length], self.shape(&graph[y].shape)].concat(),

@@ -44,6 +44,7 @@ impl Machine<'_> {
             }
             Op::Matmul => vec![matmul(x[0], x[1], &self.shape(&node.shape), &mut self.rounding)],
             Op::Field(field) => vec![self.fields(operands[0])[field].clone()],
+            Op::Checkpoint { .. } => x.into_iter().cloned().collect(),
             _ => vec![self.single(node, &x)?],
         };
         if rounds(&node.op) {
@@ -128,9 +129,9 @@ impl Machine<'_> {
                     None => *element = value,
                 }
             }),
-            Op::Detach | Op::WithGrad | Op::Print(_) => x[0].clone(),
+            Op::Detach | Op::WithGrad | Op::Barrier | Op::Print(_) => x[0].clone(),
             Op::Placeholder => return Err("a placeholder is read outside its closure".to_string()),
-            Op::Matmul | Op::Call(_) | Op::Scan(_) | Op::Field(_) => {
+            Op::Matmul | Op::Call(_) | Op::Scan(_) | Op::Checkpoint { .. } | Op::Field(_) => {
                 unreachable!("handled by the caller")
             }
         })

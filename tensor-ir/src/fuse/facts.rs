@@ -1,11 +1,12 @@
 //! What holds for a node whichever region it is computed in.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_abi::DType;
 
 use super::finite;
+use super::held::without_reshapes;
 use super::machine::Machine;
-use crate::graph::{Function, Graph, Id, MapOp, Op, Segments, is_transparent};
+use crate::graph::{Function, Graph, Id, MapOp, Op, Segments, Steps, is_transparent};
 use crate::optimize::SHORT_AXIS;
 use crate::options::{Options, Pass};
 
@@ -30,6 +31,8 @@ pub struct Facts<'a> {
     /// Values to search for NaN and infinity.
     pub probed: Vec<bool>,
     pub bodies: FxHashMap<Id, Body>,
+    /// Whether something reads the value other than a loop that counts its steps, as a sequence.
+    pub read_whole: Vec<bool>,
     /// The prints that stand in no loop.
     pub effects: Vec<Id>,
 }
@@ -42,6 +45,8 @@ pub struct Body {
     pub effects: Vec<Id>,
     /// Whether a step can refuse the call.
     pub checks: bool,
+    /// For each carry, whether the steps only read it. It then needs no memory of its own.
+    pub borrowed: Vec<bool>,
 }
 
 impl<'a> Facts<'a> {
@@ -56,10 +61,14 @@ impl<'a> Facts<'a> {
             fixed: fixed(function, options),
             probed: if options.check_finite { finite::probed(function) } else { vec![false; graph.len()] },
             bodies: FxHashMap::default(),
+            read_whole: read_whole(function),
             effects: function.effects.clone(),
         };
+        let field =
+            |id: Id| if let Op::Field(field) = graph[id].op { Some((graph[id].inputs[0], field)) } else { None };
+        let fields: FxHashSet<(Id, usize)> = graph.ids().filter_map(field).collect();
         for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Scan(_))) {
-            let body = facts.body(graph, id);
+            let body = facts.body(graph, id, &fields);
             facts.effects.retain(|effect| !body.effects.contains(effect));
             facts.bodies.insert(id, body);
         }
@@ -87,7 +96,8 @@ impl<'a> Facts<'a> {
         depends
     }
 
-    fn body(&self, graph: &Graph, scan: Id) -> Body {
+    /// `fields` has each result of a loop that is read.
+    fn body(&self, graph: &Graph, scan: Id, fields: &FxHashSet<(Id, usize)>) -> Body {
         let Some(parts) = graph[scan].scan_parts() else { return Body::default() };
         let inside = self.dependents(graph, |id| parts.carry.contains(&id) || parts.x.contains(&id), scan);
         let effects: Vec<Id> = self.effects.iter().copied().filter(|effect| inside[effect.index()]).collect();
@@ -95,7 +105,9 @@ impl<'a> Facts<'a> {
         for root in parts.next.iter().chain(parts.ys).chain(&effects) {
             needed[root.index()] = true;
         }
-        let mut body = Body { effects, ..Body::default() };
+        let borrowed = (0..parts.carry.len()).map(|at| parts.keeps(at) && !fields.contains(&(scan, at))).collect();
+        let may_pass_max = parts.options.steps == Steps::Counted && !parts.keeps(0);
+        let mut body = Body { effects, borrowed, checks: may_pass_max, captures: Vec::new() };
         for index in (0..scan.index()).rev() {
             let id = Id(index as u32);
             if !needed[index] {
@@ -112,6 +124,20 @@ impl<'a> Facts<'a> {
         }
         body
     }
+}
+
+fn read_whole(function: &Function) -> Vec<bool> {
+    let (graph, mut read) = (&function.graph, vec![false; function.graph.len()]);
+    let mut mark = |id: Id| read[without_reshapes(graph, id).index()] = true;
+    function.roots().for_each(&mut mark);
+    for node in graph.ids().map(|id| &graph[id]).filter(|node| node.op != Op::Reshape) {
+        let counted = node.scan_parts().filter(|parts| parts.is_counted());
+        let sequences = counted.map_or(0..0, |parts| parts.initial.len()..parts.initial.len() + parts.xs.len());
+        for (_, &input) in node.inputs.iter().enumerate().filter(|(at, _)| !sequences.contains(at)) {
+            mark(input);
+        }
+    }
+    read
 }
 
 fn free(graph: &Graph, options: &Options) -> Vec<bool> {

@@ -72,7 +72,11 @@ impl Held {
         for &id in &self.members {
             self.held[id.index()] |= facts.probed[id.index()];
             let whole = match (&graph[id].op, graph[id].scan_parts()) {
-                (_, Some(parts)) => [parts.xs, &facts.bodies[&id].captures].concat(),
+                (_, Some(parts)) => {
+                    let body = &facts.bodies[&id];
+                    let borrowed = parts.initial.iter().zip(&body.borrowed).filter(|(_, borrowed)| **borrowed);
+                    borrowed.map(|(initial, _)| initial).chain(parts.xs).chain(&body.captures).copied().collect()
+                }
                 (Op::CheckIndices { .. } | Op::Print(_), _) => graph[id].inputs.clone(),
                 _ => continue,
             };

@@ -116,7 +116,11 @@ impl<'a> Region<'a> {
 
     fn loop_border(&self, stage: StageId, facts: &Facts, depth: usize) -> Option<Border> {
         let stage = &self.stages[stage];
-        let (Kind::Loop { xs }, Some(parts)) = (&stage.kind, self.graph[stage.node].scan_parts()) else { return None };
+        let (Kind::Loop { carries: state, xs, ys: stacked }, Some(parts)) =
+            (&stage.kind, self.graph[stage.node].scan_parts())
+        else {
+            return None;
+        };
         let body = &facts.bodies[&stage.node];
         let one_step = |slot: SlotId, element: Id| {
             let (mut place, count) = (self.place(slot).clone(), self.graph[element].count());
@@ -127,7 +131,6 @@ impl<'a> Region<'a> {
             place.strides.push(if parts.options.reverse { -&count } else { count });
             place
         };
-        let (state, stacked) = stage.writes.split_at(parts.carry.len());
         let carries = parts.carry.iter().zip(state).map(|(&id, &slot)| (id, self.place(slot).clone()));
         let steps = parts.x.iter().zip(xs).map(|(&id, &slot)| (id, one_step(slot, id)));
         let captures = body.captures.iter().filter_map(|&id| Some((id, self.place(self.slot_of[id.index()]?).clone())));

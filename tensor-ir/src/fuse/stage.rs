@@ -61,9 +61,11 @@ pub enum Kind {
     Attention(Box<Attention<Dim, SlotOffset>>),
     Call(Box<Call>),
     Inspect(Probe<Dim>, SlotId),
-    /// Writes the carries, which earlier stages have filled, and then the stacked results.
+    /// Writes the carries that it changes, which earlier stages have filled, and the stacked `ys`.
     Loop {
+        carries: Vec<SlotId>,
         xs: Vec<SlotId>,
+        ys: Vec<SlotId>,
     },
 }
 

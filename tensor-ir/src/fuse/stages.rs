@@ -97,7 +97,7 @@ impl Stager<'_, '_> {
         let graph = self.region.graph;
         let node = &graph[id];
         match (&node.op, node.scan_parts()) {
-            (_, Some(parts)) => self.scan(id, parts, &facts.bodies[&id].captures),
+            (_, Some(parts)) => self.scan(id, parts, facts),
             (Op::Call(callee), _) => self.call(id, callee),
             (Op::Print(_), _) => self.inspect(id, node.inputs[0], Probe::Print),
             (Op::CheckIndices { bound, ignore }, _) => {
@@ -234,20 +234,32 @@ impl Stager<'_, '_> {
         self.whole(id, kind, writes, touched.0);
     }
 
-    fn scan(&mut self, id: Id, parts: ScanParts, captures: &[Id]) {
-        let graph = self.region.graph;
-        let mut writes = Vec::new();
-        for (field, &like) in parts.initial.iter().chain(parts.ys).enumerate() {
-            let is_carry = field < parts.initial.len();
-            let count = if is_carry { graph[like].count() } else { graph[like].count() * &parts.options.length };
-            let slot = self.field(id, field, graph[like].dtype, count).slot;
-            if is_carry {
-                self.start_from(id, like, slot);
+    fn scan(&mut self, id: Id, parts: ScanParts, facts: &Facts) {
+        let (graph, body) = (self.region.graph, &facts.bodies[&id]);
+        let (mut carries, mut ys, mut writes, mut reads) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (field, (&initial, &borrowed)) in parts.initial.iter().zip(&body.borrowed).enumerate() {
+            if borrowed {
+                carries.push(self.slot(initial));
+                reads.push(carries[field]);
+            } else {
+                carries.push(self.field(id, field, graph[initial].dtype, graph[initial].count()).slot);
+                self.start_from(id, initial, carries[field]);
+                writes.push(carries[field]);
             }
-            writes.push(slot);
+        }
+        for (field, &y) in (carries.len()..).zip(parts.ys) {
+            let count = graph[y].count() * &parts.options.length;
+            let slot = self.field(id, field, graph[y].dtype, count.clone()).slot;
+            // The loop of its gradient takes the same steps, and so never sees the rows that this one leaves unwritten.
+            let is_seen = |stack: &&Id| facts.read_whole[stack.index()] || facts.probed[stack.index()];
+            if let Some(&stack) = self.fields.get(&(id, field)).filter(is_seen).filter(|_| parts.is_counted()) {
+                self.elements(stack, Kind::Zero, slot, count);
+            }
+            ys.push(slot);
         }
         let xs: Vec<SlotId> = parts.xs.iter().map(|&x| self.slot(x)).collect();
-        let reads = xs.iter().copied().chain(captures.iter().map(|&capture| self.slot(capture))).collect();
-        self.whole(id, Kind::Loop { xs }, writes, reads);
+        reads.extend(xs.iter().copied().chain(body.captures.iter().map(|&capture| self.slot(capture))));
+        writes.extend(&ys);
+        self.whole(id, Kind::Loop { carries, xs, ys }, writes, reads);
     }
 }

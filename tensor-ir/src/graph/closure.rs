@@ -26,6 +26,13 @@ impl Closure<'_> {
     pub fn body(&self, graph: &Graph) -> Vec<Id> {
         body_of(graph, self.placeholders, self.results)
     }
+
+    /// What its `body` reads from outside, in order.
+    pub fn captures(&self, graph: &Graph, body: &[Id]) -> Vec<Id> {
+        let mut captures = captures(graph, body, self.results);
+        captures.retain(|id| !self.placeholders.contains(id));
+        captures
+    }
 }
 
 /// The nodes that `roots` need and that cannot be computed without `placeholders`, in order.
@@ -33,7 +40,33 @@ impl Closure<'_> {
 /// They include the placeholders that are reached, and the whole body of each closure that one of them binds. So
 /// whatever they read from outside the list has a value before the closure is entered.
 pub fn body_of(graph: &Graph, placeholders: &[Id], roots: &[Id]) -> Vec<Id> {
-    let mut body = dependents(graph, placeholders, roots);
+    with_inner_bodies(graph, dependents(graph, placeholders, roots))
+}
+
+/// The nodes from `first` on that `roots` need, in order, with the whole body of each closure that one of them binds.
+/// It is the body of a closure that has no placeholders, and whose tracing began at `first`.
+pub(crate) fn made_since(graph: &Graph, first: Id, roots: &[Id]) -> Vec<Id> {
+    made_since_but(graph, first, roots, &FxHashSet::default())
+}
+
+/// [`made_since`], without the nodes `left_out` and without what is needed only for them.
+pub(crate) fn made_since_but(graph: &Graph, first: Id, roots: &[Id], left_out: &FxHashSet<Id>) -> Vec<Id> {
+    // A field belongs with its operator, which has no value of its own to capture.
+    let made = |id: Id| if let Op::Field(_) = graph[id].op { graph[id].inputs[0] } else { id };
+    let follow = |id: Id| (made(id) >= first && !left_out.contains(&id)).then(|| &graph[id].inputs[..]);
+    with_inner_bodies(graph, ancestors(roots, follow))
+}
+
+/// The `roots` and the operands of `body` that lie outside it. Both `body` and the result are in order.
+pub(crate) fn captures(graph: &Graph, body: &[Id], roots: &[Id]) -> Vec<Id> {
+    let read = body.iter().flat_map(|&id| &graph[id].inputs).chain(roots);
+    let mut captures: Vec<Id> = read.filter(|id| body.binary_search(id).is_err()).copied().collect();
+    captures.sort_unstable();
+    captures.dedup();
+    captures
+}
+
+fn with_inner_bodies(graph: &Graph, mut body: Vec<Id>) -> Vec<Id> {
     let mut seen: FxHashSet<Id> = body.iter().copied().collect();
     let mut position = 0;
     while let Some(&id) = body.get(position) {
@@ -78,7 +111,7 @@ pub(crate) fn ancestors<'a>(roots: &[Id], follow: impl Fn(Id) -> Option<&'a [Id]
 }
 
 /// Where the nodes of a body went. A node from outside the body stays where it is.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Moved(pub FxHashMap<Id, Id>);
 
 impl Moved {

@@ -12,6 +12,7 @@ mod formula;
 mod function;
 mod layout;
 mod op;
+mod open_scan;
 mod query;
 mod routine;
 mod scalar;
@@ -25,12 +26,13 @@ use crate::dim::Dim;
 pub use crate::syntax::Location;
 pub use closed::ClosedOp;
 pub use closure::body_of;
-pub(crate) use closure::{Closure, Moved, ancestors};
+pub(crate) use closure::{Closure, Moved, ancestors, captures, made_since, made_since_but};
 pub use decompose::decompose;
 pub(crate) use formula::{cast, formula, spread};
 pub use function::{Function, Input, Output, Requirement, Symbol, SymbolSource};
 pub use layout::{Layout, Run, matrix_runs};
-pub use op::{Combine, MapOp, Op, ReduceOp, ScanOptions};
+pub use op::{Combine, MapOp, Op, ReduceOp, ScanOptions, Steps};
+pub(crate) use open_scan::OpenScan;
 pub use query::{Segments, inverse, is_short_reduction, is_transparent, reshape_groups, strides};
 pub use routine::{Callee, CpuCode, Differentiated, Grid, Routine, Stored};
 pub use scalar::Scalar;
@@ -111,6 +113,23 @@ pub struct ScanParts<'a> {
     pub next: &'a [Id],
     /// What one step adds to each stacked result.
     pub ys: &'a [Id],
+}
+
+impl ScanParts<'_> {
+    /// Whether every step leaves the carry at `position` as it is.
+    pub fn keeps(&self, position: usize) -> bool {
+        self.carry[position] == self.next[position]
+    }
+
+    /// Whether the number of steps is known only at run time.
+    pub fn is_counted(&self) -> bool {
+        self.options.steps != Steps::All
+    }
+
+    /// Whether no step follows another, as in a branch of `cond`.
+    pub fn is_single(&self) -> bool {
+        self.options.length.is(1) && self.options.steps != Steps::Unbounded
+    }
 }
 
 #[derive(Clone, Debug, Default)]

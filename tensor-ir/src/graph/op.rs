@@ -207,6 +207,19 @@ pub struct ScanOptions {
     pub length: Dim,
     /// Visit the steps from last to first. `ys[t]` still belongs to `xs[t]`.
     pub reverse: bool,
+    pub steps: Steps,
+}
+
+/// Which of its steps a loop takes. `while_loop`, `cond` and their gradients are all loops that count them at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Steps {
+    All,
+    /// The steps below the first carry, an `i64` of rank 0. A forward loop goes on for as long as its steps raise that
+    /// carry, which so ends as the number of steps taken; the call is refused if that would pass the loop's length.
+    /// A step that is not taken stacks zeros.
+    Counted,
+    /// Like `Counted`, but with no limit, no sequence and nothing stacked. The length is 1, which estimates assume.
+    Unbounded,
 }
 
 /// What a node computes. Where an operator does not fix the result's shape, the node's own shape completes it.
@@ -296,6 +309,12 @@ pub enum Op {
     Detach,
     /// `(y, dy, x…, dx…)`: `y`, whose gradient goes to each `x` as `dx` and nowhere else. `dy` is a placeholder.
     WithGrad,
+    /// `(results…, captures…)`. Fields: the results, whose gradient computes again all that was made after the captures.
+    Checkpoint {
+        results: usize,
+    },
+    /// Its input. It keeps what is computed again from being merged with what was computed first.
+    Barrier,
     /// Its input, printed under this label when the program runs.
     Print(std::sync::Arc<str>),
 }
@@ -308,7 +327,7 @@ impl Op {
 
     /// Whether its results are read through [`Op::Field`].
     pub fn has_fields(&self) -> bool {
-        matches!(self, Op::Call(_) | Op::Scan(_))
+        matches!(self, Op::Call(_) | Op::Scan(_) | Op::Checkpoint { .. })
     }
 
     /// The routine that it calls, if that is an `R`.
@@ -330,7 +349,7 @@ impl Op {
             Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Iota | Op::Map(_) | Op::Reduce { .. } => {}
             Op::Cumsum { .. } | Op::Reshape | Op::Permute(_) | Op::Expand | Op::Windows { .. } => {}
             Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } | Op::Matmul => {}
-            Op::Field(_) | Op::Detach | Op::WithGrad | Op::Print(_) => {}
+            Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier | Op::Print(_) => {}
         }
         op
     }

@@ -56,7 +56,11 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> String {
     )];
     for (number, launch) in program.launches.iter().enumerate() {
         lines.push(format!("\nlaunch {number}: {}, kernel {}", launch.kind, launch.kernel));
-        let repeats = if launch.repeats.is(1) { String::new() } else { format!(", {} times", launch.repeats) };
+        let repeats = match &launch.repeats {
+            _ if launch.counted => ", as often as the data asks".to_string(),
+            once if once.is(1) => String::new(),
+            repeats => format!(", {repeats} times"),
+        };
         let facts = [
             ("source", places(launch, values)),
             ("phase", list(phases(launch, values))),

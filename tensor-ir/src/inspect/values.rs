@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::list;
 use crate::dim::Dim;
-use crate::graph::{Closure, Combine, Function, Id, Node, Op, Phase, ScanParts};
+use crate::graph::{Closure, Combine, Function, Id, Node, Op, Phase, ScanParts, Steps};
 
 pub(super) struct Values<'a> {
     pub function: &'a Function,
@@ -63,6 +63,8 @@ pub(super) fn operator_name(op: &Op) -> String {
         Op::Field(_) => "field",
         Op::Detach => "detach",
         Op::WithGrad => "with_grad",
+        Op::Checkpoint { .. } => "checkpoint",
+        Op::Barrier => "barrier",
         Op::Print(_) => "print",
     };
     name.to_string()
@@ -90,7 +92,14 @@ pub(super) fn options(op: &Op) -> Vec<(&'static str, String)> {
             .chain(ignore.map(|index| ("ignore", index.to_string())))
             .collect(),
         Op::Call(callee) => callee.options(),
-        Op::Scan(options) => vec![("length", options.length.to_string()), ("reverse", options.reverse.to_string())],
+        Op::Scan(options) => {
+            let steps = match options.steps {
+                Steps::All => ("length", options.length.to_string()),
+                Steps::Counted => ("max", options.length.to_string()),
+                Steps::Unbounded => ("max", "None".to_string()),
+            };
+            vec![steps, ("reverse", options.reverse.to_string())]
+        }
         Op::Field(field) => vec![("index", field.to_string())],
         Op::Print(label) => vec![("label", format!("{label:?}"))],
         _ => Vec::new(),
@@ -190,6 +199,10 @@ impl<'a> Values<'a> {
                 let (xs, dxs) = inputs[2..].split_at(inputs.len() / 2 - 1);
                 let ending = self.pairs(xs, " gets ", dxs);
                 (format!("with_grad({}) |{}| {{", self.label(inputs[0]), self.label(inputs[1])), ending)
+            }
+            (&Op::Checkpoint { results }, _) => {
+                let (results, captures) = inputs.split_at(results);
+                (format!("checkpoint({}) from ({})", self.labels(results), self.labels(captures)), Vec::new())
             }
             (Op::Field(field), _) => (format!("{}.{field}", self.label(inputs[0])), Vec::new()),
             _ => {

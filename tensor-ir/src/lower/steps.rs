@@ -1,11 +1,11 @@
 //! Walks a schedule's groups and loops in order, and makes steps of the launches that a [`Lowering`] gives for each.
 
 use rustc_hash::FxHashMap;
-use tensor_abi::{DType, Driver, Probe, Resolve};
+use tensor_abi::{Counting, DType, Driver, Probe, Resolve};
 
 use crate::dim::Dim;
 use crate::fuse::{Group, Kind, Placement, Region, SlotId, SlotOffset};
-use crate::graph::{Graph, Id, Op};
+use crate::graph::{Graph, Id, Op, ScanParts, Steps};
 use crate::program::{Boundary, LaunchReport};
 
 /// Where a tensor's elements begin.
@@ -37,6 +37,7 @@ pub enum LoweredStep {
     /// What the loop shares with the region around it, `outer`, stays alive from its first step to its last.
     Repeat {
         count: Dim,
+        counted: Option<(Pointer, Counting)>,
         body: Vec<LoweredStep>,
         outer: Vec<Pointer>,
         node: Id,
@@ -114,7 +115,7 @@ impl Resolve<Dim, SlotOffset> for Locator<'_, '_> {
 }
 
 pub fn lower(region: &Region, lowering: &mut dyn Lowering) -> Lowered {
-    let mut walk = Walk { lowering, lowered: Lowered::default() };
+    let mut walk = Walk { lowering, lowered: Lowered::default(), counted: false };
     let steps = walk.region(region, None);
     Lowered { steps, ..walk.lowered }
 }
@@ -122,6 +123,18 @@ pub fn lower(region: &Region, lowering: &mut dyn Lowering) -> Lowered {
 struct Walk<'a> {
     lowering: &'a mut dyn Lowering,
     lowered: Lowered,
+    /// Whether a loop that is open counts its steps at run time.
+    counted: bool,
+}
+
+fn counting(parts: ScanParts<'_>) -> Option<Counting> {
+    Some(match parts.options.steps {
+        Steps::All => return None,
+        Steps::Unbounded => Counting::Unbounded,
+        Steps::Counted if parts.options.reverse => Counting::Last,
+        Steps::Counted if parts.keeps(0) => Counting::First,
+        Steps::Counted => Counting::Rising,
+    })
 }
 
 impl Walk<'_> {
@@ -143,12 +156,18 @@ impl Walk<'_> {
                         None => steps.push(LoweredStep::Inspect { probe: probe.clone(), data, node }),
                     }
                 }
-                (Kind::Loop { .. }, Some(parts)) => {
+                (Kind::Loop { carries, .. }, Some(parts)) => {
                     let count = parts.options.length.clone();
                     let shared = stage.reads.iter().map(|(slot, _)| slot).chain(&stage.writes);
                     let outer = shared.map(|&slot| Locator(region).slot(slot)).collect();
+                    let counted = counting(parts).map(|counting| (Locator(region).slot(carries[0]), counting));
+                    let around = self.counted;
+                    self.counted |= counted.is_some();
                     let body = self.region(&region.bodies[&id], Some(&(&repeats * &count)));
-                    steps.push(LoweredStep::Repeat { count, body, outer, node: stage.node });
+                    self.counted = around;
+                    if !body.is_empty() || counted.is_none() {
+                        steps.push(LoweredStep::Repeat { count, counted, body, outer, node: stage.node });
+                    }
                 }
                 _ => launches = self.lowering.group(region, group),
             }
@@ -167,6 +186,7 @@ impl Walk<'_> {
                     flops,
                     bytes,
                     repeats: repeats.clone(),
+                    counted: self.counted,
                     boundaries: boundaries.collect(),
                 });
                 steps.push(LoweredStep::Launch { code, driver: Box::new(driver), buffers });

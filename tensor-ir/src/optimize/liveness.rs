@@ -26,6 +26,7 @@ pub fn prune(function: &Function) -> Function {
             }
         }
         match node.op {
+            _ if let Some(value) = checkpointed(graph, node) => live[value.index()] = true,
             Op::Field(_) => live[whole(node).index()] = true,
             _ => needed(node, stacked.get(&id)).for_each(|input| live[input.index()] = true),
         }
@@ -37,6 +38,7 @@ pub fn prune(function: &Function) -> Function {
         let node = &graph[id];
         let mut op = node.op.clone();
         let inputs: Vec<Id> = match &mut op {
+            _ if let Some(value) = checkpointed(graph, node) => vec![moved[value.index()]],
             Op::Field(field) => {
                 if let (Some(y), Op::Scan(options)) = (stacked_value(graph, node), &graph[node.inputs[0]].op) {
                     *field = options.carries + stacked[&whole(node)].iter().take_while(|&&other| other != y).count();
@@ -45,16 +47,22 @@ pub fn prune(function: &Function) -> Function {
             }
             _ => needed(node, stacked.get(&id)).map(|input| moved[input.index()]).collect(),
         };
-        moved[id.index()] = match op {
-            Op::Detach | Op::WithGrad => {
-                let name = &mut pruned.origin_mut(inputs[0]).name;
-                *name = name.take().or(node.origin.name.clone());
-                inputs[0]
-            }
-            _ => pruned.push(Node { op, inputs, shape: node.shape.clone(), origin: node.origin.clone(), ..*node }),
+        moved[id.index()] = if matches!(op, Op::Detach | Op::WithGrad) || checkpointed(graph, node).is_some() {
+            let name = &mut pruned.origin_mut(inputs[0]).name;
+            *name = name.take().or(node.origin.name.clone());
+            inputs[0]
+        } else {
+            pruned.push(Node { op, inputs, shape: node.shape.clone(), origin: node.origin.clone(), ..*node })
         };
     }
     function.with_graph(pruned, |id| moved[id.index()])
+}
+
+/// The value that `node` is, if it is a field of a checkpoint.
+fn checkpointed(graph: &Graph, node: &Node) -> Option<Id> {
+    let Op::Field(field) = node.op else { return None };
+    let whole = &graph[node.inputs[0]];
+    matches!(whole.op, Op::Checkpoint { .. }).then(|| whole.inputs[field])
 }
 
 /// The inputs that computing `node` takes, where a loop stacks only `ys`.

@@ -1,5 +1,6 @@
 //! Graph-to-graph optimisation, after differentiation and before fusion.
 
+mod carries;
 mod cells;
 mod contract;
 mod elementwise;
@@ -15,15 +16,15 @@ mod rewriter;
 mod sparse;
 mod views;
 
-use crate::graph::Function;
+use crate::graph::{Function, Op};
 use crate::options::{Options, Pass};
 use crate::verify::{VERIFIES_PASSES, verify};
 pub use liveness::prune;
 pub use pairs::SHORT_AXIS;
 pub use recompute::{Recomputation, recompute};
 
-/// The function in the form that fusion expects: no dead node, no `Detach` or `WithGrad`, nothing known to be empty,
-/// and each reduction either unrolled or over adjacent axes.
+/// The function in the form that fusion expects: no dead node, nothing that only guides a gradient, nothing known to be
+/// empty, and each reduction either unrolled or over adjacent axes.
 pub fn optimize(function: &Function, options: &Options) -> Function {
     // Sizes that the requirements refuse may be fixed, and a view may then leave its input.
     let verifies = VERIFIES_PASSES && options.specialize.is_empty();
@@ -39,7 +40,11 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
         pruned
     };
     let mut function = pruned("elaboration", function);
-    function = pruned("rewriting", &rewriter::rewrite(&function, options));
+    function = pruned("rewriting", &rewriter::rewrite(&carries::simplify_carries(&function), options));
+    // No later pass merges equal nodes.
+    if function.graph.ids().any(|id| function.graph[id].op == Op::Barrier) {
+        function = pruned("lifting barriers", &lift_barriers(&function));
+    }
     if options.enabled(Pass::Simplify) {
         function = pruned("sparse sums", &sparse::add_sparsely(&function));
     }
@@ -54,4 +59,12 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
         function = pruned("recomputation", &recompute(&function, Recomputation::CPU));
     }
     function
+}
+
+/// The function with each `Barrier` as a `Detach`, which pruning removes.
+fn lift_barriers(function: &Function) -> Function {
+    rebuild::rebuild(function, &mut |graph, moved, id| {
+        let node = &function.graph[id];
+        (node.op == Op::Barrier).then(|| graph.add_like(Op::Detach, &[moved[node.inputs[0].index()]]))
+    })
 }

@@ -92,6 +92,7 @@ impl Rewriter<'_> {
             }
             Op::Reduce { .. } => self.simplify_reduction(node),
             Op::Matmul if self.options.shapes_for_vectors() => self.simplify_matmul(node),
+            Op::Barrier => self.simplify_barrier(node.inputs[0]),
             _ if node.op.is_view() => self.simplify_view(node),
             _ => None,
         }

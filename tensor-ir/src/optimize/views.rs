@@ -2,7 +2,7 @@
 
 use super::rewriter::Rewriter;
 use crate::dim::Dim;
-use crate::graph::{Id, Node, Op, Shape, reshape_groups};
+use crate::graph::{Id, Node, Op, Shape, is_transparent, reshape_groups};
 
 impl Rewriter<'_> {
     pub fn permute(&mut self, x: Id, order: &[usize]) -> Id {
@@ -59,6 +59,20 @@ impl Rewriter<'_> {
             }
             _ => None,
         }
+    }
+
+    /// Moves a barrier behind the views of `x`, which cost nothing to keep and which other rules must see.
+    pub fn simplify_barrier(&mut self, x: Id) -> Option<Id> {
+        if self.as_constant(x).is_some() {
+            return Some(x);
+        }
+        let (mut views, mut source) = (Vec::new(), x);
+        while is_transparent(&self.graph, source) {
+            views.push(self.graph[source].clone());
+            source = self.graph[source].inputs[0];
+        }
+        let barrier = (source != x).then(|| self.unary(Op::Barrier, source, self.graph.shape(source)))?;
+        Some(views.into_iter().rev().fold(barrier, |x, view| self.add(view.op, &[x], view.dtype, view.shape)))
     }
 
     fn reshape_before_broadcast(&mut self, expand: &Node, shape: Shape) -> Option<Id> {

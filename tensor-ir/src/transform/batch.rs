@@ -1,36 +1,20 @@
 //! `vmap`: a body traced for one row is rebuilt with a leading axis on every node.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_abi::DType;
 
+use super::counted::MappedLoop;
 use super::distinct;
 use super::windows::{merge, split};
 use crate::dim::Dim;
-use crate::graph::{Callee, Graph, Id, Moved, Node, Op, ReduceOp, Shape, body_of, cast};
+use crate::graph::{Callee, Closure, Graph, Id, Moved, Node, Op, ReduceOp, Shape, body_of, cast};
 
 /// `ys` for every row, stacked along a new leading axis. They were traced from `rows`, placeholders for one row of each
 /// of `xs`, whose leading extent is `length`.
 pub fn vmap(graph: &mut Graph, length: &Dim, rows: &[Id], xs: &[Id], ys: &[Id]) -> Vec<Id> {
     let (origin, first_new, body) = (graph.origin.clone(), graph.len(), body_of(graph, rows, ys));
-    let mut batch = Batch { graph, length, moved: Moved(rows.iter().copied().zip(xs.iter().copied()).collect()) };
-    // The results of each call that is mapped through its decomposition.
-    let mut decomposed: FxHashMap<Id, Vec<Id>> = FxHashMap::default();
-    for id in body {
-        if batch.varies(id) {
-            continue;
-        }
-        let node = batch.graph[id].clone();
-        batch.graph.origin = node.origin.clone();
-        let batched = match &node.op {
-            Op::Call(callee) if !batch.can_fold(callee, &node.inputs) => {
-                decomposed.insert(id, batch.decomposition(callee, &node.inputs));
-                continue;
-            }
-            &Op::Field(field) if let Some(results) = decomposed.get(&node.inputs[0]) => results[field],
-            _ => batch.rebuild(&node),
-        };
-        batch.moved.0.insert(id, batched);
-    }
+    let mut batch = Batch::new(graph, length, Moved(rows.iter().copied().zip(xs.iter().copied()).collect()));
+    batch.run(&body);
     batch.graph.origin = origin;
     let results = batch.all(ys);
     distinct(graph, results, first_new)
@@ -57,35 +41,74 @@ pub(super) fn over_rows(op: &Op) -> Op {
         // These name no axis.
         Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Size(_) | Op::Iota | Op::Map(_) => {}
         Op::Reshape | Op::Expand | Op::CheckIndices { .. } | Op::Matmul | Op::Call(_) | Op::Scan(_) => {}
-        Op::Field(_) | Op::Detach | Op::WithGrad | Op::Print(_) => {}
+        Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier | Op::Print(_) => {}
     }
     op
 }
 
-struct Batch<'a> {
-    graph: &'a mut Graph,
-    length: &'a Dim,
-    moved: Moved,
+pub(super) struct Batch<'a> {
+    pub graph: &'a mut Graph,
+    pub length: &'a Dim,
+    pub moved: Moved,
+    /// Each loop that counts its steps, by all its inputs but what it stacks.
+    pub loops: FxHashMap<Vec<Id>, MappedLoop>,
 }
 
-impl Batch<'_> {
-    fn varies(&self, id: Id) -> bool {
+impl<'a> Batch<'a> {
+    pub fn new(graph: &'a mut Graph, length: &'a Dim, moved: Moved) -> Batch<'a> {
+        Batch { graph, length, moved, loops: FxHashMap::default() }
+    }
+
+    /// Maps each node of `body`, which is in order.
+    pub fn run(&mut self, body: &[Id]) {
+        // A loop that counts its steps maps its own body.
+        let counted =
+            body.iter().map(|&id| &self.graph[id]).filter(|node| node.scan_parts().is_some_and(|it| it.is_counted()));
+        let mut nested = FxHashSet::default();
+        for closure in counted.filter_map(Closure::of) {
+            nested.extend(closure.body(self.graph).iter().chain(closure.placeholders).copied());
+        }
+        // The results of each such loop, and of each call that is mapped through its decomposition.
+        let mut fields: FxHashMap<Id, Vec<Id>> = FxHashMap::default();
+        for &id in body {
+            if self.varies(id) || nested.contains(&id) {
+                continue;
+            }
+            let node = self.graph[id].clone();
+            self.graph.origin = node.origin.clone();
+            let batched = match (&node.op, node.scan_parts().zip(Closure::of(&node))) {
+                (_, Some((parts, closure))) if parts.is_counted() => {
+                    fields.insert(id, self.counted_loop(parts, &closure));
+                    continue;
+                }
+                (Op::Call(callee), _) if !self.can_fold(callee, &node.inputs) => {
+                    fields.insert(id, self.decomposition(callee, &node.inputs));
+                    continue;
+                }
+                (&Op::Field(field), _) if let Some(results) = fields.get(&node.inputs[0]) => results[field],
+                _ => self.rebuild(&node),
+            };
+            self.moved.0.insert(id, batched);
+        }
+    }
+
+    pub fn varies(&self, id: Id) -> bool {
         self.moved.0.contains_key(&id)
     }
 
     /// The value for every row: repeated, if it is the same for all.
-    fn get(&mut self, id: Id) -> Id {
+    pub fn get(&mut self, id: Id) -> Id {
         match self.varies(id) {
             true => self.moved.get(id),
             false => self.graph.broadcast(id, &with_rows(self.length, &self.graph[id].shape)),
         }
     }
 
-    fn all(&mut self, ids: &[Id]) -> Vec<Id> {
+    pub fn all(&mut self, ids: &[Id]) -> Vec<Id> {
         ids.iter().map(|&id| self.get(id)).collect()
     }
 
-    fn move_axis(&mut self, x: Id, from: usize, to: usize) -> Id {
+    pub fn move_axis(&mut self, x: Id, from: usize, to: usize) -> Id {
         let mut order: Vec<usize> = (0..self.graph[x].shape.len()).filter(|&axis| axis != from).collect();
         order.insert(to, from);
         if from == to { x } else { self.graph.permute(x, &order) }
@@ -159,6 +182,10 @@ impl Batch<'_> {
                 }
                 self.graph.push(Node { inputs, ..node.clone() })
             }
+            Op::Checkpoint { results } => {
+                let inputs = [self.all(&inputs[..results]), self.moved.all(&inputs[results..])].concat();
+                self.graph.push(Node { inputs, ..node.clone() })
+            }
             Op::Field(field) => self.field(node, field),
             Op::WithGrad => self.with_grad(inputs),
             _ => {
@@ -171,12 +198,15 @@ impl Batch<'_> {
     fn field(&mut self, node: &Node, field: usize) -> Id {
         let whole = self.moved.get(node.inputs[0]);
         let mut shape = node.shape.to_vec();
-        let Op::Scan(options) = &self.graph[whole].op else {
-            shape[0] = self.length * &shape[0];
-            let folded = self.graph.add(Op::Field(field), &[whole], node.dtype, shape);
-            return self.unfold(folded, 0, node);
+        let axis = match &self.graph[whole].op {
+            Op::Scan(options) => usize::from(field >= options.carries),
+            Op::Checkpoint { .. } => 0,
+            _ => {
+                shape[0] = self.length * &shape[0];
+                let folded = self.graph.add(Op::Field(field), &[whole], node.dtype, shape);
+                return self.unfold(folded, 0, node);
+            }
         };
-        let axis = usize::from(field >= options.carries);
         shape.insert(axis, self.length.clone());
         let value = self.graph.add(Op::Field(field), &[whole], node.dtype, shape);
         self.move_axis(value, axis, 0)

@@ -3,8 +3,11 @@
 //! They run before equal nodes are merged: a gradient belongs to one node, not to every node of that value.
 
 mod batch;
+mod branch;
 mod call;
+mod checkpoint;
 mod cotangent;
+mod counted;
 mod product;
 mod reverse;
 mod rules;
@@ -20,6 +23,8 @@ use tensor_abi::DType;
 
 use crate::graph::{Graph, Id, Scalar};
 pub use batch::vmap;
+pub use branch::{Branch, cond};
+pub use checkpoint::{checkpoint, scan_in_pieces};
 
 /// The gradient, with respect to each of `xs`, of `ys` weighted by `seeds`.
 ///
@@ -27,10 +32,9 @@ pub use batch::vmap;
 pub fn vjp(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -> Result<Vec<Id>, String> {
     check_seeds(graph, ys, seeds)?;
     let (origin, first_new) = (graph.origin.clone(), graph.len());
-    let gradients = reverse::gradients(graph, ys, xs, seeds);
-    let gradients = distinct(graph, gradients, first_new);
+    let gradients = reverse::gradients(graph, ys, xs, seeds).map(|gradients| distinct(graph, gradients, first_new));
     graph.origin = origin;
-    Ok(gradients)
+    gradients
 }
 
 /// How each of `ys` changes when `xs` move along `seeds`.

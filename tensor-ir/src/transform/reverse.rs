@@ -16,10 +16,12 @@ pub(super) struct Sweep<'a> {
     pub terms: FxHashMap<Id, Vec<Term>>,
     /// The gradient of each field of an operator that has several.
     pub fields: FxHashMap<Id, FxHashMap<usize, Id>>,
+    /// Why the gradient cannot be taken, if it has met a reason.
+    pub refusal: Option<String>,
 }
 
-pub(super) fn gradients(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -> Vec<Id> {
-    let (Some(first), caller) = (xs.iter().min(), graph.origin.clone()) else { return Vec::new() };
+pub(super) fn gradients(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -> Result<Vec<Id>, String> {
+    let (Some(first), caller) = (xs.iter().min(), graph.origin.clone()) else { return Ok(Vec::new()) };
     let region: Vec<Id> = (first.0..ys.iter().max().map_or(0, |last| last.0 + 1)).map(Id).collect();
     let mut active = vec![false; graph.len()];
     for &x in xs.iter() {
@@ -33,7 +35,10 @@ pub(super) fn gradients(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -
     }
     sweep.run(&region);
     sweep.graph.origin = backward(&caller);
-    xs.iter().map(|&x| sweep.gradient(x)).collect()
+    match sweep.refusal.take() {
+        Some(refusal) => Err(refusal),
+        None => Ok(xs.iter().map(|&x| sweep.gradient(x)).collect()),
+    }
 }
 
 fn backward(origin: &Origin) -> Origin {
@@ -45,6 +50,7 @@ pub(super) fn sources(node: &Node) -> &[Id] {
     match node.op {
         Op::Detach | Op::Map(MapOp::Floor | MapOp::Ceil | MapOp::Round) => &[],
         Op::WithGrad if node.dtype.is_float() => &node.inputs[2..1 + node.inputs.len() / 2],
+        Op::Checkpoint { results } => &node.inputs[..results],
         _ if node.dtype.is_float() || node.op.has_fields() => &node.inputs,
         _ => &[],
     }
@@ -52,7 +58,7 @@ pub(super) fn sources(node: &Node) -> &[Id] {
 
 impl<'a> Sweep<'a> {
     pub fn new(graph: &'a mut Graph, active: &'a mut Vec<bool>, wanted: FxHashSet<Id>) -> Sweep<'a> {
-        Sweep { graph, active, wanted, terms: FxHashMap::default(), fields: FxHashMap::default() }
+        Sweep { graph, active, wanted, terms: FxHashMap::default(), fields: FxHashMap::default(), refusal: None }
     }
 
     pub fn is_active(&self, id: Id) -> bool {

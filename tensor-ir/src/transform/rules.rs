@@ -79,16 +79,17 @@ impl Sweep<'_> {
                 sum.and_modify(|sum| *sum = self.graph.map(Add, &[*sum, dy])).or_insert(dy);
             }
             Op::WithGrad => self.custom_rule(node, dy),
-            Op::Print(_) => self.give(x, |_| dy),
+            Op::Barrier | Op::Print(_) => self.give(x, |_| dy),
             Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Size(_) | Op::Iota => {}
             Op::Detach | Op::CheckIndices { .. } | Op::Field(_) => {}
-            Op::Call(_) | Op::Scan(_) => unreachable!("only its fields have gradients"),
+            Op::Call(_) | Op::Scan(_) | Op::Checkpoint { .. } => unreachable!("only its fields have gradients"),
         }
     }
 
     pub(super) fn fields_rule(&mut self, whole: Id, node: &Node, gradients: &FxHashMap<usize, Id>) {
         match (&node.op, node.scan_parts()) {
-            (_, Some(parts)) => self.scan_rule(node, parts, gradients),
+            (_, Some(parts)) => self.scan_rule(whole, node, parts, gradients),
+            (&Op::Checkpoint { results }, _) => self.checkpoint_rule(node.inputs.split_at(results), gradients),
             (Op::Call(callee), _) => self.call_rule(whole, callee, &node.inputs, gradients),
             _ => unreachable!("no other operator has fields"),
         }

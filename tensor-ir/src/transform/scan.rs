@@ -3,6 +3,8 @@
 //! The first loop runs again to save its carries and its products; it has the same placeholders and nodes as the
 //! original, so the optimizer makes one loop of the two. The second loop recomputes the rest of each step. The gradient
 //! of a captured weight is one product over all steps, after the loop.
+//!
+//! A loop that counts its steps at run time gives that count to the second loop.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensor_abi::DType;
@@ -15,19 +17,8 @@ use super::unread::Guarded;
 use super::zeros;
 use crate::dim::Dim;
 use crate::graph::{
-    Closure, Graph, Id, Moved, Node, Op, Origin, Phase, Scalar, ScanOptions, ScanParts, ancestors, body_of,
+    Closure, Graph, Id, Moved, Node, Op, OpenScan, Origin, Phase, Scalar, ScanParts, Steps, ancestors, body_of,
 };
-
-/// The backward loop while it is built. Until [`Backward::finish`] its body reads the nodes of the forward one.
-#[derive(Default)]
-struct Backward {
-    initial: Vec<Id>,
-    carry: Vec<Id>,
-    next: Vec<Id>,
-    xs: Vec<Id>,
-    x: Vec<Id>,
-    ys: Vec<Id>,
-}
 
 /// A gradient that the backward loop gives.
 enum Outcome {
@@ -43,45 +34,58 @@ enum Outcome {
 }
 
 impl Sweep<'_> {
-    pub(super) fn scan_rule(&mut self, node: &Node, parts: ScanParts<'_>, gradients: &FxHashMap<usize, Id>) {
+    pub(super) fn scan_rule(&mut self, whole: Id, node: &Node, parts: ScanParts<'_>, gradients: &FxHashMap<usize, Id>) {
         let Some(closure) = Closure::of(node) else { return };
         let (origin, body) = (self.graph.origin.clone(), closure.body(self.graph));
         let inside: FxHashSet<Id> = body.iter().chain(closure.placeholders).copied().collect();
         self.activate_body(parts, &body);
         let flowing = self.flowing_carries(parts, &inside, gradients);
-
-        let read = body.iter().flat_map(|&id| &self.graph[id].inputs).chain(closure.results);
-        let mut captures: Vec<Id> = read.filter(|id| !inside.contains(id)).copied().collect();
-        captures.sort_unstable();
-        captures.dedup();
+        if parts.options.steps == Steps::Unbounded {
+            if !flowing.is_empty() {
+                let at = &node.origin.location;
+                self.refusal = Some(format!("the `while_loop` at {at} needs `max = N` to have a derivative"));
+            }
+            return;
+        }
+        let (captures, mut reverse) = (closure.captures(self.graph, &body), OpenScan::default());
+        if parts.is_counted() {
+            let last = |g: &mut Graph| g.add(Op::Field(0), &[whole], DType::I64, []);
+            let count = if parts.keeps(0) { parts.initial[0] } else { last(self.graph) };
+            reverse.add_carry(self.graph, count);
+        }
 
         let steady = self.steady(parts, &inside, gradients.keys().copied().collect());
         let mut doubtful = flowing.clone();
         doubtful.retain(|position| !steady.carries.contains(position));
         // If all that they are made of is read anyway, their zeros meet no slope that the gradient would not.
-        if doubtful.iter().all(|&position| steady.values.contains(&parts.next[position])) {
+        if parts.is_single() || doubtful.iter().all(|&position| steady.values.contains(&parts.next[position])) {
             doubtful.clear();
         }
-        let (mut reverse, first_copy) = (Backward::default(), self.graph.len() as u32);
+        let first_copy = self.graph.len() as u32;
         let mut roots = Vec::new();
         for position in &doubtful {
             let is_read = self.graph.constant(Scalar::Bool(gradients.contains_key(position)), DType::Bool, []);
             roots.push((parts.next[*position], reverse.add_carry(self.graph, is_read)));
         }
         let guarded = Guarded::new(self.graph, parts, &inside, &steady, &roots);
-        for carry in doubtful.iter().map(|&position| parts.carry[position]) {
+        for (carry, &(_, flag)) in doubtful.iter().map(|&position| parts.carry[position]).zip(&roots) {
             let known = self.graph.constant(Scalar::Bool(steady.values.contains(&carry)), DType::Bool, []);
-            reverse.next.push(guarded.flags.get(&carry).copied().unwrap_or(known));
+            reverse.set_next(flag, guarded.flags.get(&carry).copied().unwrap_or(known));
         }
         let copies: Vec<Id> = (first_copy..self.graph.len() as u32).map(Id).collect();
         self.activate(&copies);
 
         let mut step = Sweep::new(self.graph, self.active, captures.iter().copied().collect());
+        let mut carried = Vec::new();
         for &position in &flowing {
             let last = gradients.get(&position).copied().unwrap_or_else(|| zeros(step.graph, parts.carry[position]));
             let gradient = reverse.add_carry(step.graph, last);
-            let next = parts.next[position];
-            step.give(if doubtful.contains(&position) { guarded.copies.get(next) } else { next }, |_| gradient);
+            carried.push(gradient);
+            // After a loop's only step, a carry that nothing reads has no gradient at all.
+            if gradients.contains_key(&position) || !parts.is_single() {
+                let next = parts.next[position];
+                step.give(if doubtful.contains(&position) { guarded.copies.get(next) } else { next }, |_| gradient);
+            }
         }
         for (position, &y) in parts.ys.iter().enumerate() {
             if let Some(&stacked) = gradients.get(&(parts.carry.len() + position)) {
@@ -93,20 +97,25 @@ impl Sweep<'_> {
         step.graph.origin = origin;
 
         let mut outcomes = Vec::new();
-        for &position in &flowing {
-            outcomes.push((parts.initial[position], Outcome::Carry(reverse.next.len())));
-            reverse.next.push(step.gradient(parts.carry[position]));
+        for (&position, carry) in flowing.iter().zip(carried) {
+            let next = step.gradient(parts.carry[position]);
+            outcomes.push((parts.initial[position], Outcome::Carry(reverse.set_next(carry, next))));
         }
         for (&xs, &x) in parts.xs.iter().zip(parts.x) {
             if step.terms.contains_key(&x) {
                 outcomes.push((xs, Outcome::Steps(step.gradient(x))));
             }
         }
+        // Stacking the factors would store what a checkpoint is there to drop, or multiply for steps that are not taken.
+        let has_checkpoint = body.iter().any(|&id| matches!(step.graph[id].op, Op::Checkpoint { .. }));
+        let products_wait = !has_checkpoint && !parts.is_counted();
         for capture in captures {
             let terms = step.terms.remove(&capture).unwrap_or_default();
-            outcomes.extend(reverse.sum_over_steps(step.graph, capture, terms).into_iter().map(|sum| (capture, sum)));
+            let sums = reverse.sum_over_steps(step.graph, capture, terms, products_wait);
+            outcomes.extend(sums.into_iter().map(|sum| (capture, sum)));
         }
-        for (x, gradient) in reverse.finish(self.graph, parts, &closure, outcomes) {
+        self.refusal = step.refusal.or(self.refusal.take());
+        for (x, gradient) in reverse.finish(self.graph, parts, &inside, outcomes) {
             self.give(x, |_| gradient);
         }
     }
@@ -145,26 +154,19 @@ impl Sweep<'_> {
     }
 }
 
-impl Backward {
-    fn add_carry(&mut self, g: &mut Graph, initial: Id) -> Id {
-        let carry = g.placeholder(g[initial].dtype, g.shape(initial));
-        self.initial.push(initial);
-        self.carry.push(carry);
-        carry
-    }
-
-    fn add_sequence(&mut self, g: &mut Graph, xs: Id) -> Id {
-        let x = g.placeholder(g[xs].dtype, &g.shape(xs)[1..]);
-        self.xs.push(xs);
-        self.x.push(x);
-        x
-    }
-
-    /// Products wait until after the loop; the other terms are added up in a carry.
-    fn sum_over_steps(&mut self, g: &mut Graph, capture: Id, mut terms: Vec<Term>) -> Vec<Outcome> {
+/// The backward loop while it is built. Until [`OpenScan::finish`] its body reads the nodes of the forward one.
+impl OpenScan {
+    /// Products may wait until after the loop; the other terms are added up in a carry.
+    fn sum_over_steps(
+        &mut self,
+        g: &mut Graph,
+        capture: Id,
+        mut terms: Vec<Term>,
+        products_wait: bool,
+    ) -> Vec<Outcome> {
         let mut outcomes = Vec::new();
         terms.retain(|term| {
-            let &Term::Whole(value) = term else { return true };
+            let (&Term::Whole(value), true) = (term, products_wait) else { return true };
             let transposed = matches!(&g[value].op, Op::Permute(order) if swaps_last_two(order));
             let product = &g[if transposed { g[value].inputs[0] } else { value }];
             if product.op == Op::Matmul {
@@ -174,9 +176,9 @@ impl Backward {
         });
         if !terms.is_empty() {
             let nothing = zeros(g, capture);
-            terms.push(Term::Whole(self.add_carry(g, nothing)));
-            outcomes.push(Outcome::Carry(self.next.len()));
-            self.next.push(total(g, terms, &g.shape(capture)));
+            let sum = self.add_carry(g, nothing);
+            terms.push(Term::Whole(sum));
+            outcomes.push(Outcome::Carry(self.set_next(sum, total(g, terms, &g.shape(capture)))));
         }
         outcomes
     }
@@ -186,7 +188,7 @@ impl Backward {
         mut self,
         g: &mut Graph,
         forward: ScanParts<'_>,
-        closure: &Closure<'_>,
+        inside: &FxHashSet<Id>,
         outcomes: Vec<(Id, Outcome)>,
     ) -> Vec<(Id, Id)> {
         let mut stacked = Vec::new();
@@ -200,7 +202,7 @@ impl Backward {
         for value in stacked.iter_mut() {
             *value = behind_views(g, *value);
         }
-        let moved = self.recompute(g, forward, closure, &[&self.next[..], &stacked].concat());
+        let moved = self.recompute(g, forward, inside, &[&self.next[..], &stacked].concat());
 
         // What the loop reads from a sequence is stacked already.
         let mut steps: FxHashMap<Id, Id> = self.x.iter().copied().zip(self.xs.iter().copied()).collect();
@@ -210,11 +212,9 @@ impl Backward {
             }
         }
         let length = &forward.options.length;
-        let (carries, sequences) = (self.carry.len(), self.x.len());
-        let options = &ScanOptions { carries, sequences, length: length.clone(), reverse: !forward.options.reverse };
-        let Backward { initial, carry, xs, x, ys, next } = &self;
-        let fields = g.scan(ScanParts { options, initial, xs, carry, x, next: &moved.all(next), ys });
-        steps.extend(ys.iter().copied().zip(fields[carries..].iter().copied()));
+        self.next = moved.all(&self.next);
+        let fields = self.close(g, length.clone(), !forward.options.reverse, forward.options.steps);
+        steps.extend(self.ys.iter().copied().zip(fields[self.carry.len()..].iter().copied()));
 
         let stack = |g: &mut Graph, value: Id| stack_views(g, value, steps[&moved.get(behind_views(g, value))], length);
         let value = |(x, outcome)| match outcome {
@@ -230,26 +230,33 @@ impl Backward {
     }
 
     /// Copies what `roots` need of the forward body, reading its sequences, carries and products from new sequences.
-    fn recompute(&mut self, g: &mut Graph, forward: ScanParts<'_>, closure: &Closure<'_>, roots: &[Id]) -> Moved {
-        let reading: FxHashSet<Id> = body_of(g, closure.placeholders, roots).into_iter().collect();
-        // A value that needs a gradient, or lies in an inner closure, has no one value in a forward step.
-        let mut unsaved: FxHashSet<Id> = body_of(g, &[&self.carry[..], &self.x].concat(), roots).into_iter().collect();
-        unsaved.extend(reading.iter().filter_map(|&id| Closure::of(&g[id])).flat_map(|inner| inner.body(g)));
-        let is_costly =
-            |id: Id| (matches!(g[id].op, Op::Matmul | Op::Field(_)) || is_small_part(g, id)) && !unsaved.contains(&id);
+    fn recompute(&mut self, g: &mut Graph, forward: ScanParts<'_>, inside: &FxHashSet<Id>, roots: &[Id]) -> Moved {
+        let reading: FxHashSet<Id> = body_of(g, &[forward.carry, forward.x].concat(), roots).into_iter().collect();
+        // A value that lies in an inner closure has no one value in a forward step.
+        let inner = reading.iter().filter_map(|&id| Closure::of(&g[id]));
+        let nested: FxHashSet<Id> = inner.flat_map(|inner| inner.body(g)).collect();
+        // What the gradient added, such as the stacks of an inner loop or a checkpoint's copy, is not `inside`.
+        let is_costly = |id: Id| {
+            let is_worth_saving = matches!(g[id].op, Op::Matmul | Op::Field(_)) || is_small_part(g, id);
+            is_worth_saving && inside.contains(&id) && !nested.contains(&id)
+        };
         let needed =
             ancestors(roots, |id| reading.contains(&id).then(|| if is_costly(id) { &[] } else { &g[id].inputs[..] }));
         let is_needed = |id: &Id| needed.binary_search(id).is_ok();
 
         let (mut moved, mut saved) = (Moved::default(), Vec::new());
-        for ((carry, next), &initial) in forward.carry.iter().zip(forward.next).zip(forward.initial) {
-            if carry == next {
-                moved.0.insert(*carry, initial);
-            } else if is_needed(carry) {
-                saved.push(*carry);
+        let costly: Vec<Id> = needed.iter().copied().filter(|&id| is_costly(id)).collect();
+        for (position, (&carry, &initial)) in forward.carry.iter().zip(forward.initial).enumerate() {
+            if !is_needed(&carry) {
+                continue;
+            } else if !forward.keeps(position) {
+                saved.push(carry);
+            } else {
+                // As a carry, it keeps what follows from it inside a loop that may take no step.
+                moved.0.insert(carry, if forward.is_counted() { self.add_carry(g, initial) } else { initial });
             }
         }
-        saved.extend(needed.iter().filter(|&&id| is_costly(id)));
+        saved.extend(costly);
         for (x, &xs) in forward.x.iter().zip(forward.xs).filter(|(x, _)| is_needed(x)) {
             moved.0.insert(*x, self.add_sequence(g, xs));
         }

@@ -81,6 +81,8 @@ impl Guarded {
             let needs_guard = match g[*input].op {
                 _ if g[*input].dtype != DType::F32 => false,
                 Op::Const(_) => false,
+                // It only passes values on, and tells by the age of its captures what to compute again.
+                _ if matches!(node.op, Op::Checkpoint { .. }) => false,
                 // Any other belongs to a closure within the body.
                 Op::Placeholder => parts.carry.contains(input) || parts.x.contains(input),
                 _ if spares_capture => inside.contains(input),

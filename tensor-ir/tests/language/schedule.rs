@@ -136,3 +136,66 @@ fn a_loop_whose_carries_are_all_read_carries_no_flag_backward() {
     };
     assert_eq!([flags("{ let h = h / x; (h, h) }"), flags("(h / x, h)")], [0, 1]);
 }
+
+#[test]
+fn a_checkpointed_simulation_stores_about_twice_the_root_of_its_steps() {
+    let bytes = |options: &str| {
+        let program = fused(&format!(
+            "pub fn f(u: f32[256, 256], speed: f32[256, 256]) -> _ {{
+                 let around = |u| u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4.0 * u;
+                 let (last, _) = scan(u, 0..2000, |u, _| (u + speed * around(u), ()), {options});
+                 grad(last.square().sum(), speed)
+             }}"
+        ));
+        workspace(&program, 0)
+    };
+    let (whole, pieces) = (bytes("reverse = false"), bytes("checkpoint = 45"));
+    assert!(whole > 500_000_000 && pieces < 30_000_000, "{whole} bytes without checkpoints, and {pieces} with");
+}
+
+#[test]
+fn a_checkpoint_around_each_block_cuts_the_workspace_of_a_deep_model_threefold() {
+    let deep = GPT.replace("Gpt<65, 64, 128, 4, 4>", "Gpt<65, 64, 128, 4, 12>");
+    let bytes = |text: &str| workspace(&compiled(text, "gpt_step", &Options::default()), 64);
+    let (whole, blocks) = (bytes(&deep), bytes(&deep.replace("x = block(x)", "x = checkpoint(|| block(x))")));
+    assert!(3 * blocks <= whole, "{whole} bytes without checkpoints, and {blocks} with");
+}
+
+#[test]
+fn a_checkpoint_in_a_scan_stores_only_the_carry_of_each_step() {
+    let program = fused(
+        "pub fn f(x: f32[8], up: f32[512, 8], down: f32[8, 512], steps: f32[T]) -> _ {
+             let (y, _) = scan(x, steps, |x, _| (checkpoint(|| x.linear(up).tanh().linear(down)), ()));
+             grad(y.sum(), (up, down))
+         }",
+    );
+    assert_eq!(workspace(&program, 2000) - workspace(&program, 1000), 1000 * 8 * 4);
+}
+
+#[test]
+fn a_branch_copies_nothing_that_it_captures_or_changes_in_place() {
+    let program = fused(
+        "pub fn f(log: &mut f32[4096, 8], w: f16[4096, 8], x: f32[8], at: usize) -> _ {
+             let turned = w.transpose(0, 1);
+             let append = || { let mut log = *log; log[at] = x; log };
+             *log = cond(x.sum() > 0.0, append, || *log);
+             cond(x.min() > 0.0, || x.matmul(turned[.., ..8]), || x.exp())
+         }",
+    );
+    assert!(workspace(&program, 0) < 1024, "{:?}", program.buffers);
+    let mut maps = program.launches.iter().filter(|launch| launch.kind == "map");
+    assert!(maps.all(|launch| at(&launch.bytes, 0) < 1024), "{:?}", program.launches);
+}
+
+#[test]
+fn the_gradient_of_a_loop_does_nothing_for_the_steps_that_are_not_taken() {
+    let program = fused(
+        "pub fn f(x: f32[8], w: f32[8, 8]) -> _ {
+             let y = while_loop(x, |x| x.sum() < 9.0, |x| x + x.linear(w).exp(), max = 100000);
+             (y, grad(y.sum(), w))
+         }",
+    );
+    let loops = program.plan.steps.iter().filter(|step| matches!(step, tensor_abi::Step::Repeat { .. }));
+    assert_eq!(loops.count(), 2);
+    assert!(program.launches.iter().all(|launch| at(&launch.bytes, 0) < 1024), "{:?}", program.launches);
+}

@@ -152,7 +152,15 @@ fn describe(program: &Program, launch: usize, timings: &Timings, shader: Option<
         let named = |symbol: &tensor_abi::Symbol| matches!(atom, Atom::Symbol(name) if **name == *symbol.name);
         program.plan.symbols.iter().position(named).map_or(0, |at| timings.symbols[at])
     };
-    let in_a_call = |once: &Dim| (once * &report.repeats).evaluate(&symbol).max(0) as u64;
+    let in_a_call = |once: &Dim| {
+        let value = |dim: &Dim| dim.evaluate(&symbol).max(0) as u64;
+        let runs = timings.runs.get(launch).copied().unwrap_or(0);
+        if report.counted {
+            value(once).saturating_mul(runs) / u64::from(timings.calls)
+        } else {
+            value(&(once * &report.repeats))
+        }
+    };
     let origins = || report.nodes.iter().map(|&node| &program.optimized.graph[node].origin);
     let places = origins().map(|origin| &origin.location).filter(|place| place.line > 0);
     let lines: BTreeSet<_> = places.map(|place| (place.file.to_string(), place.line)).collect();

@@ -62,6 +62,8 @@ impl Job<'_> {
                 Visit::Launch(launch) => unsafe { launcher.launch(launch, &mut operands) },
                 // SAFETY: as above.
                 Visit::Inspect(step) => unsafe { probe::inspect(step, cursor.sizes, operands.pointer(&step.data))? },
+                // SAFETY: as above, and an earlier step has written an `i64` there.
+                Visit::Read(address, number) => *number = unsafe { operands.pointer(address).cast::<i64>().read() },
             }
             Ok(())
         })

@@ -44,6 +44,8 @@ pub(crate) struct Timings {
     pub(crate) function: usize,
     pub(crate) calls: u32,
     pub(crate) launches: Vec<Duration>,
+    /// How often each launch has run.
+    pub(crate) runs: Vec<u64>,
     /// The value of each of the plan's symbols in the last call.
     pub(crate) symbols: Vec<i64>,
 }
@@ -55,6 +57,15 @@ impl Timings {
         self.symbols.clear();
         self.symbols.extend(frame.symbols());
         self
+    }
+
+    /// Counts one run of a launch.
+    pub(crate) fn add(&mut self, launch: usize, time: Duration) {
+        if let Some(total) = self.launches.get_mut(launch) {
+            *total += time;
+            self.runs.resize(self.runs.len().max(launch + 1), 0);
+            self.runs[launch] += 1;
+        }
     }
 }
 
@@ -140,9 +151,7 @@ impl Observer for Watcher<'_> {
     fn launched(&mut self, launch: usize) {
         if let Some((timings, since)) = &mut self.timings {
             let now = Instant::now();
-            if let Some(time) = timings.launches.get_mut(launch) {
-                *time += now - *since;
-            }
+            timings.add(launch, now - *since);
             *since = now;
         }
     }

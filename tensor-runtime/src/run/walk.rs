@@ -1,12 +1,14 @@
-//! The one walk of a plan's steps. A backend says what a launch or an inspection does, and nothing else.
+//! The one walk of a plan's steps. A backend says what a launch, an inspection or a read does, and nothing else.
 
-use tensor_abi::{Address, Inspect, Launch, MAX_LOOP_DEPTH, Plan, Register, Step};
+use tensor_abi::{Address, Counted, Counting, Inspect, Launch, MAX_LOOP_DEPTH, Plan, Register, Step};
 
-use crate::error::Result;
+use crate::error::{Result, error};
 
 pub(crate) enum Visit<'a> {
     Launch(&'a Launch),
     Inspect(&'a Inspect),
+    /// Reads the `i64` at an address, once all that was launched has run. It decides how many steps a loop takes.
+    Read(&'a Address, &'a mut i64),
 }
 
 /// Where a walk has got to.
@@ -49,18 +51,46 @@ impl<'a> Cursor<'a> {
                     self.launch += 1;
                 }
                 Step::Inspect(inspect) => visit(Visit::Inspect(inspect), self)?,
-                Step::Repeat { count, body } => {
-                    let first = self.launch;
-                    self.depth += 1;
-                    for counter in 0..self.size(*count) as isize {
-                        (self.counters[self.depth - 1], self.launch) = (counter, first);
-                        self.steps(body, visit)?;
-                    }
-                    self.depth -= 1;
-                    self.launch = first + launches(body);
+                Step::Repeat { count, counted, body } => {
+                    self.repeat(self.size(*count), counted.as_ref(), body, visit)?
                 }
             }
         }
+        Ok(())
+    }
+
+    fn repeat(
+        &mut self,
+        count: i64,
+        counted: Option<&Counted>,
+        body: &[Step],
+        visit: &mut impl FnMut(Visit<'_>, &Cursor<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (first, depth, mut counter, mut end) = (self.launch, self.depth, 0, count);
+        // Whatever number is read, no counter leaves `0..count` in a loop whose addresses depend on it.
+        if let Some(Counted { number, counting, .. }) = counted {
+            visit(Visit::Read(number, &mut end), self)?;
+            match counting {
+                Counting::First => end = end.min(count),
+                Counting::Last => (counter, end) = (count - end.min(count).max(0), count),
+                Counting::Rising | Counting::Unbounded => {}
+            }
+        }
+        let rising = counted.filter(|counted| matches!(counted.counting, Counting::Rising | Counting::Unbounded));
+        let mut after = None;
+        while counter < end {
+            if let Some(Counted { counting: Counting::Rising, label, .. }) = rising.filter(|_| counter >= count) {
+                return Err(error!(Loop, "the `while_loop` at {label} has not ended after `max = {count}` steps"));
+            }
+            (self.counters[depth], self.depth) = (counter as isize, depth + 1);
+            self.steps(body, visit)?;
+            (after, self.launch, self.depth) = (Some(self.launch), first, depth);
+            if let Some(Counted { number, .. }) = rising {
+                visit(Visit::Read(number, &mut end), self)?;
+            }
+            counter += 1;
+        }
+        self.launch = after.unwrap_or_else(|| first + launches(body));
         Ok(())
     }
 }

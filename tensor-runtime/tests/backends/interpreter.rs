@@ -1,5 +1,5 @@
 //! A backend defined outside the crates, through the public trait alone. It runs kernels one `f32` at a time, and
-//! holds even an index in one, which is exact for tensors as small as the tests'.
+//! holds even an integer in one, which is exact for tensors as small as the tests'.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -25,6 +25,23 @@ fn write(slice: Slice<Buffer>, index: i64, value: f32) {
     slice.buffer.lock().unwrap()[at..at + 4].copy_from_slice(&value.to_ne_bytes());
 }
 
+fn load(slice: Slice<Buffer>, dtype: DType, index: i64) -> f32 {
+    let bytes = || slice.buffer.lock().unwrap()[slice.offset + dtype.size() * index as usize..].to_vec();
+    match dtype {
+        DType::I64 => i64::from_le_bytes(*bytes().first_chunk().unwrap()) as f32,
+        DType::Bool => bytes()[0].into(),
+        _ => read(slice, index),
+    }
+}
+
+fn store(slice: Slice<Buffer>, dtype: DType, index: i64, value: f32) {
+    if dtype.is_float() {
+        return write(slice, index, value);
+    }
+    let at = slice.offset + dtype.size() * index as usize;
+    slice.buffer.lock().unwrap()[at..][..dtype.size()].copy_from_slice(&(value as i64).to_le_bytes()[..dtype.size()]);
+}
+
 fn element(matrix: &Matrix<i64, Slice<Buffer>>, batch: i64, row: i64, column: i64) -> f32 {
     let offset = |axis: &Axis<i64>, index: i64| {
         let digits = axis.extents.iter().zip(axis.strides).rev();
@@ -44,6 +61,8 @@ fn apply(op: MapOp, x: &[f32]) -> Result<f32, String> {
         MapOp::Div => x[0] / x[1],
         MapOp::Fma => x[0] * x[1] + x[2],
         MapOp::Lt => f32::from(x[0] < x[1]),
+        MapOp::Not => 1.0 - x[0],
+        MapOp::Cast(DType::I64) => x[0].trunc(),
         MapOp::Select => x[if x[0] == 0.0 { 2 } else { 1 }],
         _ => return Err(format!("it has no {op:?}")),
     })
@@ -66,10 +85,12 @@ impl Task<'_> {
         })
     }
 
-    fn slice(&self, memory: &Memory) -> Slice<'_, Buffer> {
+    fn locate(&self, memory: &Memory) -> (Slice<'_, Buffer>, DType) {
         match memory {
-            Memory::Buffer(buffer) => self.launch.buffers[*buffer],
-            Memory::Scratch { offset, .. } => Slice { buffer: self.scratch, offset: self.index(offset) as usize },
+            Memory::Buffer(buffer) => (self.launch.buffers[*buffer], self.kernel.buffers[*buffer]),
+            Memory::Scratch { offset, dtype, .. } => {
+                (Slice { buffer: self.scratch, offset: self.index(offset) as usize }, *dtype)
+            }
             _ => panic!("it does not know {memory:?}"),
         }
     }
@@ -80,18 +101,25 @@ impl Task<'_> {
                 Stmt::Let(value, expression) => {
                     let result = match expression {
                         Expr::Const(Scalar::Float(x)) => *x,
-                        Expr::Load(memory, index) => read(self.slice(memory), self.index(index)),
+                        Expr::Const(Scalar::Int(x)) => *x as f32,
+                        Expr::Const(Scalar::Bool(x)) => f32::from(*x),
+                        Expr::Load(memory, index) => {
+                            let (slice, dtype) = self.locate(memory);
+                            load(slice, dtype, self.index(index))
+                        }
                         Expr::Map(op, operands) => {
                             apply(*op, &operands.iter().map(|x| self.values[x]).collect::<Vec<_>>())?
                         }
                         Expr::Index(index) => self.index(index) as f32,
-                        Expr::Const(_) => return Err("it has only floats".into()),
                         _ => return Err("it does not know this part of a kernel".into()),
                     };
                     self.values.insert(*value, result);
                 }
                 Stmt::Bind(var, value) => drop(self.variables.insert(*var, self.values[value] as i64)),
-                Stmt::Store(memory, index, value) => write(self.slice(memory), self.index(index), self.values[value]),
+                Stmt::Store(memory, index, value) => {
+                    let (slice, dtype) = self.locate(memory);
+                    store(slice, dtype, self.index(index), self.values[value]);
+                }
                 Stmt::Reduce { op, value, result } => {
                     self.values.insert(*result, apply(op.combine(), &[self.values[result], self.values[value]])?);
                 }

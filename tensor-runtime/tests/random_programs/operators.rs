@@ -36,6 +36,10 @@ pub const OPERATORS: &[(usize, Operator)] = &[
     (2, differentiate_thrice),
     (2, scan),
     (2, vmap),
+    (2, while_loop),
+    (3, cond),
+    (3, checkpoint),
+    (1, trees),
 ];
 
 const FLOATS: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, F16, BF16];
@@ -502,7 +506,8 @@ fn scan(b: &mut Builder) -> Option<Value> {
         let next = b.find(|value| value.dtype == other.dtype && value.shape == other.shape)?;
         stacked = Some((y.dtype, [&xs.shape[..1], &y.shape].concat()));
         let step = format!("((({h} * 0.5 + {x} * {mixed}).tanh(), {next}), {y})");
-        Some((format!("scan(({first}, {second}), {xs}, |({h}, {other}), {x}| {{BODY {step} }})"), None))
+        let options = b.among(&["", "", ", reverse = true", ", checkpoint = 2", ", reverse = true, checkpoint = 3"]);
+        Some((format!("scan(({first}, {second}), {xs}, |({h}, {other}), {x}| {{BODY {step} }}{options})"), None))
     })?;
     let (dtype, shape) = stacked?;
     b.like(format!("(v{whole}.0).1"), &second)?;
@@ -519,4 +524,58 @@ fn vmap(b: &mut Builder) -> Option<Value> {
     })?;
     let Type { dtype, shape } = b.program.statements[number].ty.clone()?;
     b.bind(format!("v{number}"), dtype, &shape)
+}
+
+/// A count from 0 to 3 that follows from the data: from a row's own, inside a `vmap`.
+fn small_count(b: &mut Builder) -> Option<Value> {
+    let x = b.pick(&[F32, F32, I32], 0).filter(|_| b.depth < 3)?;
+    b.bind(format!("(({x} > 0) as i64).sum() % 4"), I64, &[])
+}
+
+fn while_loop(b: &mut Builder) -> Option<Value> {
+    let (count, first, second) = (small_count(b)?, b.pick(&[F32], 0)?, b.pick(ANY, 0)?);
+    let parameters = [(I64, &[][..]), (second.dtype, &second.shape), (F32, &first.shape)];
+    let whole = b.closure(&parameters, |b, bound| {
+        let [left, other, h] = bound else { unreachable!() };
+        let mixed = b.partner(F32, &h.shape)?;
+        let next = b.find(|value| value.dtype == other.dtype && value.shape == other.shape)?;
+        let step = format!("|({left}, {h}, {other})| {{BODY ({left} - 1, ({h} * 0.5 + {mixed}).tanh(), {next}) }}");
+        Some((format!("while_loop(({count}, {first}, {second}), |carry| carry.0 > 0, {step}, max = 3)"), None))
+    })?;
+    b.like(format!("v{whole}.2"), &second)?;
+    b.like(format!("v{whole}.1"), &first)
+}
+
+/// A closure of no parameters, which `wrap` makes a call of. It is given a value of the closure's type from outside.
+fn thunk(b: &mut Builder, wrap: impl FnOnce(&mut Builder, &str, &Value) -> String) -> Option<Value> {
+    let outside = b.visible.len();
+    let number = b.closure(&[], |b, _| {
+        let y = b.visible.last()?.clone();
+        let alike = b.visible[..outside].iter().rfind(|x| x.dtype == y.dtype && x.shape == y.shape).cloned();
+        let other = alike.or_else(|| b.argument(y.dtype, &y.shape))?;
+        Some((wrap(b, &format!("|| {{BODY {y} }}"), &other), Some(Type { dtype: y.dtype, shape: y.shape })))
+    })?;
+    let Type { dtype, shape } = b.program.statements[number].ty.clone()?;
+    b.bind(format!("v{number}"), dtype, &shape)
+}
+
+fn cond(b: &mut Builder) -> Option<Value> {
+    let count = small_count(b)?;
+    thunk(b, |b, closure, other| {
+        let otherwise =
+            if other.dtype == Bool || b.one_in(2) { format!("|| {other}") } else { format!("|| {other} * {other}") };
+        let [yes, no] = if b.one_in(2) { [closure, &otherwise] } else { [&otherwise, closure] };
+        format!("cond({count} < 2, {yes}, {no})")
+    })
+}
+
+fn checkpoint(b: &mut Builder) -> Option<Value> {
+    (b.depth < 3).then(|| thunk(b, |_, closure, _| format!("checkpoint({closure})")))?
+}
+
+fn trees(b: &mut Builder) -> Option<Value> {
+    let (x, condition) = (b.pick(&[F32], 0)?, b.exactly(Bool, &[])?);
+    let y = b.exactly(F32, &x.shape)?;
+    let code = form(b, "((X, Y) + 0.5 * (Y, X)).0; select(Z, (X, [Y]), -(Y, [X])).1[0]", &[&x, &y, &condition]);
+    b.like(code, &x)
 }

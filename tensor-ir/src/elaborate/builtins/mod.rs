@@ -1,5 +1,6 @@
 //! The functions that the library declares without a body. Their arguments arrive checked against those declarations.
 
+mod control;
 mod einsum;
 mod products;
 mod routines;
@@ -19,7 +20,7 @@ use crate::syntax::tree::Binary;
 impl Elaborator<'_> {
     pub(super) fn builtin(&mut self, name: &str, arguments: Vec<Evaluated>) -> Outcome<Evaluated> {
         match name {
-            "leaves" => return self.zip_leaves(&arguments[0]),
+            "leaves" | "all_leaves" => return self.zip_leaves(&arguments[0], name == "leaves"),
             "paths" => return self.paths(&arguments[0]).map(Evaluated::from),
             "next_key" => return self.next_key(&arguments[0]).map(Evaluated::from),
             "is_argument" => return Ok(Value::Bool(self.is_argument(&arguments[0].home)).into()),
@@ -36,6 +37,9 @@ impl Elaborator<'_> {
             "is_closure" => Value::Bool(matches!(values[0], Value::Callable(_))),
             "is_known" => Value::Bool(values[0].known().is_some()),
             "pow" => self.pow(&values)?,
+            "while_loop" => self.loop_on_data(&values)?,
+            "cond" => self.cond(&values[0], &values[1], &values[2])?,
+            "checkpoint" => self.checkpoint(&values[0])?,
             "grad" | "vjp" | "jvp" | "with_grad" | "detach" | "vmap" | "scan" | "map_leaves" | "print" => {
                 self.transformation(name, &values)?
             }

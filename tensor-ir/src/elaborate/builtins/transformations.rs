@@ -9,11 +9,11 @@ use crate::elaborate::places::{Evaluated, Home, Projection};
 use crate::elaborate::trees::leaves;
 use crate::elaborate::types::Ty;
 use crate::elaborate::value::{Kind, Tensor, Value, computed};
-use crate::graph::{Id, MapOp, Op, ScanOptions, ScanParts};
+use crate::graph::{Id, MapOp, Op, ScanOptions, ScanParts, Steps};
 use crate::syntax::tree::Binary;
 use crate::transform;
 
-fn ids(tree: &Value) -> Vec<Id> {
+pub(super) fn ids(tree: &Value) -> Vec<Id> {
     leaves(tree).iter().map(|leaf| leaf.id).collect()
 }
 
@@ -34,8 +34,8 @@ impl Elaborator<'_> {
             }
             "vjp" | "jvp" => self.differentiate(name == "jvp", &values[0], &values[1], &values[2]),
             "with_grad" => self.with_grad(&values[0], &values[1], &values[2]),
-            "vmap" => self.vmap(&values[0], &values[1]),
-            "scan" => self.scan(values),
+            "vmap" => self.with_arrays_stacked(&values[0], |this, xs| this.vmap(xs, &values[1])),
+            "scan" => self.with_arrays_stacked(&values[1], |this, xs| this.scan(&values[0], xs, &values[2..])),
             "detach" => self.map_leaves(&values[0], &mut |this, leaf| {
                 Ok(Tensor { id: this.graph.add_like(Op::Detach, &[leaf.id]), ..leaf })
             }),
@@ -52,7 +52,7 @@ impl Elaborator<'_> {
     }
 
     /// The same tree with other nodes, in order.
-    fn with_nodes(&mut self, tree: &Value, nodes: &[Id]) -> Outcome<Value> {
+    pub(super) fn with_nodes(&mut self, tree: &Value, nodes: &[Id]) -> Outcome<Value> {
         let mut nodes = nodes.iter();
         self.map_leaves(tree, &mut |_, leaf| Ok(Tensor { id: *nodes.next().expect("each leaf has a node"), ..leaf }))
     }
@@ -116,21 +116,22 @@ impl Elaborator<'_> {
         self.with_nodes(&inputs, &results)
     }
 
-    /// Calls a closure on placeholders. Gives its result, and the placeholder for its position if it drew random numbers.
-    fn trace_closure(
+    /// Calls a closure that may not write to what it captures. `position` stands for the number of its row or step,
+    /// and is given back with the result if the closure drew random numbers.
+    pub(super) fn trace_closure(
         &mut self,
         transformation: &'static str,
-        closure: &Value,
-        arguments: Vec<Value>,
+        (closure, arguments): (&Value, Vec<Value>),
+        position: Option<Id>,
     ) -> Outcome<(Value, Option<Id>)> {
-        self.trace.closures.push(Traced { transformation, first_cell: self.trace.cells.len(), position: None });
+        self.trace.closures.push(Traced { transformation, first_cell: self.trace.cells.len(), position, draws: false });
         let result = self.apply(closure, arguments);
-        let position = self.trace.closures.pop().and_then(|traced| traced.position);
-        Ok((result?, position))
+        let draws = self.trace.closures.pop().is_some_and(|traced| traced.draws);
+        Ok((result?, position.filter(|_| draws)))
     }
 
     /// A placeholder for each leaf, without its first `dropped` axes.
-    fn placeholders(&mut self, tree: &Value, dropped: usize) -> Outcome<Value> {
+    pub(super) fn placeholders(&mut self, tree: &Value, dropped: usize) -> Outcome<Value> {
         self.map_leaves(tree, &mut |this, leaf| {
             Ok(Tensor { id: this.graph.placeholder(computed(leaf.dtype), &this.shape(leaf)[dropped..]), ..leaf })
         })
@@ -145,7 +146,7 @@ impl Elaborator<'_> {
             return Ok(Tensor { id: self.graph.add_like(Op::Detach, &[y.id]), ..*y }.into());
         }
         let dy = Tensor { id: self.graph.placeholder(DType::F32, self.shape(*y)), dtype: DType::F32 };
-        let dx = self.trace_closure("with_grad", rule, vec![dy.into()])?.0;
+        let dx = self.trace_closure("with_grad", (rule, vec![dy.into()]), None)?.0;
         let dxs = self.directions(&dx, &inputs, "the closure's result")?;
         Ok(Tensor { id: self.graph.with_grad(y.id, dy.id, &xs, &dxs), ..*y }.into())
     }
@@ -190,7 +191,8 @@ impl Elaborator<'_> {
     fn vmap(&mut self, xs: &Value, closure: &Value) -> Outcome<Value> {
         let (xs, length) = self.sequences(xs)?;
         let rows = self.placeholders(&xs, 1)?;
-        let (ys, position) = self.trace_closure("vmap", closure, vec![rows.clone()])?;
+        let position = self.graph.placeholder(DType::I64, []);
+        let (ys, position) = self.trace_closure("vmap", (closure, vec![rows.clone()]), Some(position))?;
         let ys = self.materialised(&ys)?;
         let (xs, rows) = self.mapped(&xs, &rows, &length, position);
         let results = transform::vmap(&mut self.graph, &length, &rows, &xs, &ids(&ys));
@@ -199,33 +201,51 @@ impl Elaborator<'_> {
         self.copied(&results)
     }
 
-    fn scan(&mut self, values: &[Value]) -> Outcome<Value> {
-        let (initial, (xs, length)) = (self.materialised(&values[0])?, self.sequences(&values[1])?);
+    /// `rest` is the closure and the options.
+    fn scan(&mut self, initial: &Value, xs: &Value, rest: &[Value]) -> Outcome<Value> {
+        let (initial, (xs, length)) = (self.materialised(initial)?, self.sequences(xs)?);
         let (carry, rows) = (self.placeholders(&initial, 0)?, self.placeholders(&xs, 1)?);
-        let outside = Id(self.graph.len() as u32 - 1);
-        let (step, position) = self.trace_closure("scan", &values[2], vec![carry.clone(), rows.clone()])?;
+        let outside = self.graph.placeholder(DType::I64, []);
+        let (step, position) =
+            self.trace_closure("scan", (&rest[0], vec![carry.clone(), rows.clone()]), Some(outside))?;
         let Some([next, ys]) = step.sequence() else {
             refuse!(self, "the closure must give `(carry, y)`, but gives {}; `()` serves as `y`", self.describe(&step))
         };
-        let ty = self.type_of(&initial)?;
-        // A 16-bit carry keeps its precision from step to step, as a local does.
-        let wide = self.map_leaves(&initial, &mut |_, leaf| Ok(Tensor { dtype: computed(leaf.dtype), ..leaf }))?;
-        let wide = self.type_of(&wide)?;
-        let Some(next) = self.try_convert(next, &wide, false)? else {
-            refuse!(self, "the carry starts as {}, but a step makes it {}", self.spell(&ty), self.describe(next))
-        };
-        // A part of a `mut` carry that the step leaves alone is that part itself, and need not be saved for a gradient.
-        let next: Vec<Id> = ids(&next).into_iter().map(|next| self.original_at(next, outside)).collect();
+        let next = self.next_carry(&initial, next, outside)?;
         let ys = self.materialised(ys)?;
         let (xs, x) = self.mapped(&xs, &rows, &length, position);
-        let (first, reverse) = (ids(&initial), self.decided(&values[3])?);
-        let options = &ScanOptions { carries: first.len(), sequences: xs.len(), length, reverse };
+        let (first, reverse) = (ids(&initial), self.decided(&rest[1])?);
+        let options = &ScanOptions { carries: first.len(), sequences: xs.len(), length, reverse, steps: Steps::All };
         let parts =
             ScanParts { options, initial: &first, xs: &xs, carry: &ids(&carry), x: &x, next: &next, ys: &ids(&ys) };
-        let fields = self.graph.scan(parts);
+        let fields = if let Value::None = rest[2] {
+            self.graph.scan(parts)
+        } else {
+            let size = self.integer(&rest[2], "`checkpoint`")?;
+            if !self.require(&Dim::ONE, &size, &|| "`checkpoint`".into()) {
+                refuse!(self, "`checkpoint` is a number of steps, and cannot be {size}");
+            }
+            transform::scan_in_pieces(&mut self.graph, parts, &size)
+        };
         let results =
             vec![self.with_nodes(&initial, &fields[..first.len()])?, self.stacked(&ys, &fields[first.len()..])?];
         self.group(Kind::Tuple, results)
+    }
+
+    /// The same tree, with `f32` for each 16-bit type.
+    pub(super) fn widened(&mut self, tree: &Value) -> Outcome<Value> {
+        self.map_leaves(tree, &mut |_, leaf| Ok(Tensor { dtype: computed(leaf.dtype), ..leaf }))
+    }
+
+    /// The nodes of what a step makes of a carry. The step's own nodes come after `outside`.
+    pub(super) fn next_carry(&mut self, initial: &Value, next: &Value, outside: Id) -> Outcome<Vec<Id>> {
+        // A 16-bit carry keeps its precision from step to step, as a local does.
+        let (ty, wide) = (self.type_of(initial)?, self.widened(initial)?);
+        let Some(next) = self.try_convert(next, &self.type_of(&wide)?, false)? else {
+            refuse!(self, "the carry starts as {}, but a step makes it {}", self.spell(&ty), self.describe(next))
+        };
+        // A part of a `mut` carry that the step leaves alone is that part itself, and need not be saved for a gradient.
+        Ok(ids(&next).into_iter().map(|next| self.original_at(next, outside)).collect())
     }
 
     fn print(&mut self, tree: &Value, label: &Value) -> Outcome<Value> {
@@ -248,7 +268,9 @@ impl Elaborator<'_> {
         Ok(Value::unit())
     }
 
-    pub(super) fn zip_leaves(&mut self, trees: &Evaluated) -> Outcome<Evaluated> {
+    /// The leaves of several trees side by side: all of them, or only the `trained` ones.
+    pub(super) fn zip_leaves(&mut self, trees: &Evaluated, trained: bool) -> Outcome<Evaluated> {
+        let leaf = if trained { "trained leaf" } else { "leaf" };
         let count = trees.value.sequence().unwrap_or_default().len();
         let mut rows: Vec<(String, Vec<Evaluated>)> = Vec::new();
         for index in 0..count {
@@ -256,7 +278,7 @@ impl Elaborator<'_> {
             self.type_of(&tree.value)?;
             self.spend(tree.value.bulk().0)?;
             tree.home = tree.home.borrowed();
-            self.named_leaves(&tree, "", true, &mut named);
+            self.named_leaves(&tree, "", trained, &mut named);
             if index == 0 {
                 rows = named.into_iter().map(|(path, leaf)| (path, vec![leaf])).collect();
                 continue;
@@ -264,13 +286,13 @@ impl Elaborator<'_> {
             let [first, own] = [0, index].map(|index| self.describe(&trees.part(index).value));
             let mut by_path: FxHashMap<String, Evaluated> = named.into_iter().collect();
             for (path, row) in &mut rows {
-                let Some(leaf) = by_path.remove(path) else {
-                    refuse!(self, "{first} has a trained leaf `{path}`, but {own} has not")
+                let Some(found) = by_path.remove(path) else {
+                    refuse!(self, "{first} has a {leaf} `{path}`, but {own} has not")
                 };
-                row.push(leaf);
+                row.push(found);
             }
             if let Some(path) = by_path.keys().min() {
-                refuse!(self, "{own} has a trained leaf `{path}`, but {first} has not");
+                refuse!(self, "{own} has a {leaf} `{path}`, but {first} has not");
             }
         }
         let rows = rows
@@ -288,14 +310,10 @@ impl Elaborator<'_> {
         }
         let Home::Place(place) = rng.home.step(Projection::Part(1)) else { return Ok(key.into()) };
         let cell = self.origin_of(&place).cell;
-        for closure in self
-            .trace
-            .closures
-            .iter_mut()
-            .filter(|closure| cell < closure.first_cell && closure.transformation != "with_grad")
-        {
-            let position = *closure.position.get_or_insert_with(|| self.graph.placeholder(DType::I64, []));
-            key.id = self.graph.map(MapOp::Hash, &[key.id, position]);
+        for closure in self.trace.closures.iter_mut().filter(|closure| cell < closure.first_cell) {
+            if let Some(position) = closure.position {
+                (key.id, closure.draws) = (self.graph.map(MapOp::Hash, &[key.id, position]), true);
+            }
         }
         let advanced = self.binary(Binary::Add, counter, Value::int(1))?;
         self.write(&place, advanced, false)?;

@@ -1,6 +1,6 @@
 //! A plan as static Rust data.
 
-use tensor_abi::{Address, Attention, Axis, Driver, Matrix, Plan, Register, Step};
+use tensor_abi::{Address, Attention, Axis, Counted, Driver, Matrix, Plan, Register, Step};
 
 fn list<T>(items: &[T], separator: &str, each: impl Fn(&T) -> String) -> String {
     format!("rt::List::Static(&[{}])", items.iter().map(each).collect::<Vec<_>>().join(separator))
@@ -72,8 +72,12 @@ fn step(step: &Step) -> String {
             registers(&inspect.shape),
             text(&inspect.label)
         ),
-        Step::Repeat { count, body } => {
-            format!("rt::Step::Repeat {{ count: {count}, body: {} }}", lines(body, self::step))
+        Step::Repeat { count, counted, body } => {
+            let counted = option(counted, |Counted { number, counting, label }| {
+                let (number, label) = (address(number), text(label));
+                format!("rt::Counted {{ number: {number}, counting: rt::Counting::{counting:?}, label: {label} }}")
+            });
+            format!("rt::Step::Repeat {{ count: {count}, counted: {counted}, body: {} }}", lines(body, self::step))
         }
     }
 }

@@ -72,6 +72,19 @@ fn images() {
 }
 
 #[test]
+fn loops_on_data_branches_and_checkpoints() {
+    let grow = "while_loop(x.abs(), |h| h.sum() < 4.0, |h| h + 0.5 * h.linear(w).sigmoid(), max = 9)";
+    let branches = ["x.min() > -9.0", "x.min() > 9.0"]
+        .map(|test| format!("cond({test}, || x.linear(w).sin(), || x * w[0].exp())"));
+    let blocks = "checkpoint(|| checkpoint(|| x.linear(w).tanh()).linear(w).sin()) * x";
+    let pieces = "scan(x, w.repeat([2, 1])[..3], |h, r| ((h.linear(w) + r).tanh(), h), checkpoint = 2).1";
+    check("x: f32[2], w: f32[2, 2]", &[grow, &branches[0], &branches[1], blocks, pieces]);
+    let rows = ["cond(x.sum() > 0.0, || x.sum().sqrt() * w[0], || x.linear(w))", grow, blocks]
+        .map(|row| format!("vmap(xs, |x| {row})"));
+    check("xs: f32[3, 2], w: f32[2, 2]", &rows.each_ref().map(String::as_str));
+}
+
+#[test]
 fn a_loop_and_its_gradient_compile_to_one_size_of_program_at_any_length() {
     let body = "let (last, _) = scan(h, xs, |h, x| ((h.linear(w) + x).tanh(), ())); grad(last.sum(), (h, xs, w))";
     let [short, long] = [10, 10_000].map(|steps| {

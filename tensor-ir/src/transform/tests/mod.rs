@@ -43,7 +43,13 @@ fn scan(
     let x = g.placeholder(DType::F32, &g.shape(xs)[1..]);
     let results = step(g, &carry, x);
     let (next, ys) = results.split_at(initial.len());
-    let options = &ScanOptions { carries: carry.len(), sequences: 1, length: g[xs].shape[0].clone(), reverse };
+    let options = &ScanOptions {
+        carries: carry.len(),
+        sequences: 1,
+        length: g[xs].shape[0].clone(),
+        reverse,
+        steps: crate::graph::Steps::All,
+    };
     g.scan(ScanParts { options, initial, xs: &[xs], carry: &carry, x: &[x], next, ys })
 }
 

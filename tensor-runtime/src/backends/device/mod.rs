@@ -219,6 +219,12 @@ impl Device {
         outcome.map_err(|cause| self.failed(cause))
     }
 
+    /// The number of steps that a loop is to take.
+    fn read_count(&self, memory: &Memory, offset: usize) -> Result<i64> {
+        let mut bytes = [0; size_of::<i64>()];
+        self.read(memory, offset, tensor_abi::DType::I64, &mut bytes).map(|()| i64::from_le_bytes(bytes))
+    }
+
     /// Counts a download, and makes its bytes valid elements.
     fn received(&self, dtype: tensor_abi::DType, bytes: &mut [u8]) {
         if dtype == tensor_abi::DType::Bool {

@@ -60,6 +60,10 @@ impl Units {
                     let (memory, offset) = resolver.of(&step.data);
                     operands.inspect_copy(step, cursor, memory, offset)
                 }),
+                Visit::Read(address, number) => {
+                    let (memory, offset) = resolver.of(address);
+                    device.read_count(memory, offset).map(|found| *number = found)
+                }
                 Visit::Launch(launch) => {
                     let sizes: Vec<_> = launch.sizes.iter().map(|&register| cursor.size(register)).collect();
                     let launch = Launch {
@@ -72,9 +76,9 @@ impl Units {
                     let start = Instant::now();
                     // SAFETY: the plan's checks have passed, and each buffer has the size that the plan says.
                     unsafe { device.0.backend.launch(&*self.code, &launch) }.map_err(|cause| device.failed(cause))?;
-                    if let Some(time) = timings.as_mut().and_then(|timings| timings.launches.get_mut(cursor.launch)) {
+                    if let Some(timings) = &mut timings {
                         device.wait()?;
-                        *time += start.elapsed();
+                        timings.add(cursor.launch, start.elapsed());
                     }
                     Ok(())
                 }

@@ -84,6 +84,7 @@ impl Timed {
         let timed = timed.get_or_insert_with(|| {
             let launches = loaded.schedule.program.launches.len();
             (timings.calls, timings.launches) = (0, std::vec![Default::default(); launches]);
+            timings.runs.clear();
             Timed { loaded: loaded.clone(), groups: std::vec![0; launches] }
         });
         (timings.begin(frame), timed)
@@ -244,28 +245,42 @@ impl Run<'_> {
             *whole = None;
             commands.clear();
             walk(&program.plan, &layout.sizes, skipped, &mut |step, cursor| {
-                let step = match step {
+                match step {
                     Visit::Inspect(step) if cursor.depth == 0 && is_early_check(&program.plan, step) => return Ok(()),
-                    Visit::Inspect(step) => Some(step),
                     Visit::Launch(launch) => {
                         commands.push(loaded, layout, launch, cursor).map_err(|cause| device.failed(cause))?;
-                        None
+                        if commands.len() < MAX_COMMANDS {
+                            return Ok(());
+                        }
                     }
-                };
-                if step.is_some() || commands.len() == MAX_COMMANDS {
-                    in_pieces = true;
-                    // SAFETY: the caller's promise.
-                    unsafe { self.start(loaded, commands, None) }?;
-                    commands.clear();
+                    Visit::Inspect(_) | Visit::Read(..) => {}
                 }
-                let Some(step) = step else { return Ok(()) };
-                // What follows a failed check is not worth looking at.
-                status.as_ref().map_or(Ok(()), |status| status.check())?;
-                operands.inspect_argument(step, cursor).unwrap_or_else(|| {
-                    let value = layout.inspected(program, &step.data, cursor);
-                    let place = layout.place(&loaded.parts, &step.data, value, cursor);
-                    operands.inspect_copy(step, cursor, &self.memories[place.memory], place.offset.max(0) as usize)
-                })
+                in_pieces = true;
+                // SAFETY: the caller's promise.
+                unsafe { self.start(loaded, commands, None) }?;
+                commands.clear();
+                // What follows a failed check is not worth looking at, and could keep a loop going for ever.
+                let check = || status.as_ref().map_or(Ok(()), |status| status.check());
+                let locate = |address| {
+                    let place =
+                        layout.place(&loaded.parts, address, layout.inspected(program, address, cursor), cursor);
+                    (&self.memories[place.memory], place.offset.max(0) as usize)
+                };
+                match step {
+                    Visit::Launch(_) => Ok(()),
+                    Visit::Inspect(step) => {
+                        check()?;
+                        operands.inspect_argument(step, cursor).unwrap_or_else(|| {
+                            let (memory, offset) = locate(&step.data);
+                            operands.inspect_copy(step, cursor, memory, offset)
+                        })
+                    }
+                    Visit::Read(address, number) => {
+                        check()?;
+                        let (memory, offset) = locate(address);
+                        device.read_count(memory, offset).map(|found| *number = found)
+                    }
+                }
             })?;
             *whole = (!in_pieces).then_some(skipped);
         }
@@ -287,14 +302,14 @@ impl Run<'_> {
         }
         let (gpu, failed) = (self.programs.gpu(), |cause| self.programs.device.failed(cause));
         let batch = Batch { code: &*loaded.code, commands, memories: self.memories };
-        let Some((Timings { launches, .. }, timed)) = &mut self.timings else {
+        let Some((timings, timed)) = &mut self.timings else {
             // SAFETY: the caller's promise.
             return unsafe { gpu.run(batch, replay) }.map_err(failed);
         };
         // SAFETY: the caller's promise.
         let times = unsafe { gpu.time(batch) }.map_err(failed)?;
         for (command, time) in commands.iter().zip(times) {
-            launches[command.launch] += time;
+            timings.add(command.launch, time);
             timed.groups[command.launch] = command.groups;
         }
         Ok(())

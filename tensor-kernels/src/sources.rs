@@ -4,7 +4,7 @@
 /// Every file under `src/math`, `src/routines` and `src/simd`, but their tests.
 pub const SOURCES: &[(&str, &str)] = tensor_abi::files!(
     "math/exponential.rs" "math/logarithm.rs" "math/mod.rs" "math/power.rs" "math/random.rs" "math/trigonometric.rs"
-    "routines/argsort.rs" "routines/depthwise.rs" "routines/mod.rs"
+    "routines/argsort.rs" "routines/depthwise.rs" "routines/mod.rs" "routines/transpose.rs"
     "simd/arithmetic.rs"
     "simd/avx2.rs" "simd/avx512.rs" "simd/isa.rs" "simd/mod.rs" "simd/neon.rs" "simd/portable.rs"
 );

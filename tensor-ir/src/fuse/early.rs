@@ -42,7 +42,8 @@ pub fn hold_before_writes(graph: &Graph, facts: &Facts, members: &[Id], held: &m
     holds_more
 }
 
-/// Holds a strided view that is broadcast, such as one coordinate of all points, so that vectors load it whole.
+/// Holds a view that is broadcast and not contiguous, so that vectors load it whole: one coordinate of all points, or
+/// a group's mean repeated for each of its channels.
 pub fn hold_strided(graph: &Graph, facts: &Facts, members: &[Id], held: &mut [bool]) -> bool {
     let mut holds_more = false;
     for &id in members.iter().filter(|&&id| graph[id].op == Op::Expand && !facts.free[id.index()]) {
@@ -52,7 +53,7 @@ pub fn hold_strided(graph: &Graph, facts: &Facts, members: &[Id], held: &mut [bo
             && is_transparent(graph, view)
             && graph[id].count().estimate() >= graph[view].count().estimate().saturating_mul(REPEATS)
             && let Ok(layout) = Layout::of(graph, &|id| held[id.index()], view)
-            && layout.axes[last].last().is_some_and(|(_, stride)| !stride.is(0) && !stride.is(1))
+            && layout.stride(last).is_none_or(|stride| !stride.is(0) && !stride.is(1))
         {
             (held[view.index()], holds_more) = (true, true);
         }

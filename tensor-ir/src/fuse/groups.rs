@@ -40,7 +40,7 @@ impl Group {
         let space = match (&stage.kind, stage.role()) {
             (Kind::Copy(_), _) => Space::Alone("it is changed in place afterwards"),
             (Kind::Reduce(_, span), Role::Row) => Space::Rows(span.outer.clone()),
-            (Kind::Reduce(_, span), Role::Column) => Space::Rows(span.length.clone()),
+            (Kind::Reduce(_, span), Role::Column) => Space::Rows(&span.outer * &span.length),
             (_, Role::Element | Role::Total) => Space::Flat,
             (Kind::Product(product), _) => Space::Tile(product.n.clone()),
             (Kind::Attention(_), _) => Space::Alone("attention is a routine of its own"),

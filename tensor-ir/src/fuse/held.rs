@@ -144,7 +144,7 @@ impl Held {
             for (position, input) in facts.operands(graph, id).enumerate() {
                 let repeats = position == 0 && matches!(node.op, Op::Expand | Op::Windows { .. } | Op::Gather { .. });
                 // Computing it in a far reader would keep all its operands until then.
-                let repeats = repeats || facts.segments.is_far(input, id) && matches!(graph[input].op, Op::Map(_));
+                let repeats = repeats || facts.segments.is_far(input, id) && has_large_operands(graph, input);
                 reads[input.index()] = reads[input.index()].saturating_add(if repeats { 2 * ONCE } else { each });
             }
         }
@@ -191,6 +191,12 @@ fn share_of_input(graph: &Graph, id: Id, reads: u32) -> u32 {
         (Some(part), Some(whole @ 1..)) => (u128::from(reads) * part as u128).div_ceil(whole as u128) as u32,
         _ => reads,
     }
+}
+
+/// Whether `id` is a map whose operands would take as much memory to keep as it does. Windows and broadcasts take far less.
+fn has_large_operands(graph: &Graph, id: Id) -> bool {
+    let is_repeated = |&operand: &Id| matches!(graph[operand].op, Op::Windows { .. } | Op::Expand | Op::Const(_));
+    matches!(graph[id].op, Op::Map(_)) && !graph[id].inputs.iter().all(is_repeated)
 }
 
 fn is_attention_gradient(graph: &Graph, field: Id) -> bool {

@@ -111,7 +111,11 @@ fn check_link(
 }
 
 fn check_space(stages: &[&Stage], space: &Space) -> Result<(), &'static str> {
+    let matrices = || stages.iter().filter_map(|stage| stage.column_span()).map(|span| &span.outer);
     match space {
+        _ if matrices().any(|count| Some(count) != matrices().next()) => {
+            Err("the two sum their columns over different rows")
+        }
         Space::Rows(rows) if stages.iter().any(|stage| stage.count.div_exact(rows).is_none()) => {
             Err("the two divide their elements into different rows")
         }

@@ -122,6 +122,8 @@ pub struct Stage {
     pub run: Dim,
     /// Whether some address steps by more than one element along a run.
     pub strided: bool,
+    /// Whether it reduces the columns of several matrices, each as those of a single one would be.
+    pub batched: bool,
     /// Whether it cannot be vector code.
     pub scalar: bool,
     /// Roughly the instructions for one element, and the floating-point operations among them.
@@ -151,6 +153,7 @@ impl Stage {
             run: count.clone(),
             count,
             strided: false,
+            batched: false,
             scalar: false,
             cost: 1,
             flops: 0,
@@ -171,9 +174,18 @@ impl Stage {
                 (true, true) => Role::Total,
                 (false, true) => Role::Row,
                 (true, false) => Role::Column,
+                (false, false) if self.batched => Role::Column,
                 (false, false) => Role::Other,
             },
             _ => Role::Other,
+        }
+    }
+
+    /// The matrices, and the rows and columns of each, if it reduces their columns.
+    pub fn column_span(&self) -> Option<&Span> {
+        match &self.kind {
+            Kind::Reduce(_, span) if self.role() == Role::Column => Some(span),
+            _ => None,
         }
     }
 

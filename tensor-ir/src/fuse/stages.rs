@@ -12,6 +12,10 @@ use crate::dim::Dim;
 use crate::graph::{Callee, Combine, Id, Op, ScanParts, is_short_reduction};
 use crate::routines::attention::AttentionOptions;
 
+/// A matrix of this many rows has its columns summed by several tasks, even if it is one of many, as the pixels of each
+/// image are in a norm. Combining their parts, on one thread, then takes little time beside making them.
+const TALL: i64 = 256;
+
 struct Stager<'r, 'a> {
     region: &'r mut Region<'a>,
     border: &'r Border,
@@ -138,16 +142,22 @@ impl Stager<'_, '_> {
             }
             _ => (Kind::Compute, node.count()),
         };
-        self.elements(id, kind, slot, count);
+        let is_tall = |span: &Span| span.length.estimate() >= TALL && span.inner.estimate() <= span.length.estimate();
+        let batched = facts.options.shapes_for_vectors() && matches!(&kind, Kind::Reduce(_, span) if is_tall(span));
+        if let Some(stage) = self.elements(id, kind, slot, count) {
+            stage.batched = batched;
+        }
     }
 
-    /// Adds a stage that visits `count` elements one by one.
-    fn elements(&mut self, id: Id, kind: Kind, slot: SlotId, count: Dim) {
-        if !count.is(0) {
-            let mut stage = Stage::new(id, kind, vec![slot], count);
-            survey(self.region, &mut stage);
-            self.region.stages.push(stage);
+    /// Adds a stage that visits `count` elements one by one, unless there are none.
+    fn elements(&mut self, id: Id, kind: Kind, slot: SlotId, count: Dim) -> Option<&mut Stage> {
+        if count.is(0) {
+            return None;
         }
+        let mut stage = Stage::new(id, kind, vec![slot], count);
+        survey(self.region, &mut stage);
+        self.region.stages.push(stage);
+        self.region.stages.last_mut()
     }
 
     /// Adds a stage that reads its operands as whole blocks of memory.

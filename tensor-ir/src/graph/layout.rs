@@ -91,9 +91,14 @@ impl Layout {
         Some(self)
     }
 
+    /// The runs of all the axes, as few as can be.
+    pub fn runs(&self) -> Vec<Run> {
+        merged(self.axes.iter().flatten())
+    }
+
     /// Whether the elements follow one another in row-major order.
     pub fn is_contiguous(&self) -> bool {
-        match &merged(self.axes.iter().flatten())[..] {
+        match &self.runs()[..] {
             [] => true,
             [(_, stride)] => stride.is(1),
             _ => false,

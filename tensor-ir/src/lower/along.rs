@@ -10,8 +10,15 @@ use crate::kernel::TASK_INDEX;
 
 /// The columns of one task.
 const COLUMNS: i64 = 256;
+/// Those of a task that walks so many steps that one thread should not have them all: two lines of the cache.
+const FEW_COLUMNS: i64 = 32;
+const MANY_STEPS: i64 = 4096;
+
+/// A prefix sum along the last axis waits for each addition, so a task takes this many rows side by side.
+const SCALAR_CHAINS: i64 = 4;
 
 /// What one task walks.
+#[derive(Clone)]
 struct Share {
     tasks: Dim,
     outer: Dim,
@@ -29,9 +36,14 @@ impl Share {
 impl Frame<'_, '_> {
     fn share(&mut self, stage: &Stage, span: &Span) -> Share {
         let (runs, run) = runs_of(&span.inner, &stage.run);
-        let blocks = Window::blocks(&run, &COLUMNS.into());
+        let is_one_task = (&span.outer * &runs).is(1) && run.estimate() <= COLUMNS;
+        // A symbolic length is most often that of a batch or of a graph's edges.
+        let is_long = span.length.as_const().is_none_or(|length| length >= MANY_STEPS);
+        let width =
+            Dim::from(if is_one_task && is_long && self.options.target.has_vectors { FEW_COLUMNS } else { COLUMNS });
+        let blocks = Window::blocks(&run, &width);
         let [outer, number, block] = self.task_digits([&span.outer, &runs, &blocks]);
-        let columns = Window::block(&run, &COLUMNS.into(), &block);
+        let columns = Window::block(&run, &width, &block);
         Share { tasks: &span.outer * runs * blocks, outer, skipped: number * run, columns }
     }
 
@@ -51,13 +63,23 @@ impl Frame<'_, '_> {
 
     /// A reduction by `op`, or without one a prefix sum. Gives the number of tasks.
     pub fn along(&mut self, stage: &Stage, op: Option<ReduceOp>, span: &Span) -> Dim {
-        let (share, region) = (self.share(stage, span), self.region);
-        let target = self.buffer(stage.writes[0]);
+        let is_scalar = op.is_none() && span.inner.is(1) && self.options.target.has_vectors;
+        let chains = if is_scalar { span.outer.estimate().clamp(1, SCALAR_CHAINS) } else { 1 };
+        let share = self.share(stage, &Span { outer: span.outer.div_ceil(&chains.into()), ..span.clone() });
+        // Where the rows run out, the last is done again.
+        let is_even = span.outer.div_exact(&chains.into()).is_some();
+        let rows = (0..chains).map(|chain| &share.outer * chains + chain);
+        let rows = rows.map(|row| if is_even { row } else { row.minimum(&(&span.outer - 1)) });
+        let shares: Vec<Share> =
+            rows.map(|row| Share { outer: self.code.name(&row, &span.outer), ..share.clone() }).collect();
+
+        let (region, target) = (self.region, self.buffer(stage.writes[0]));
         let total = op.map(|_| &share.outer * &span.inner + &share.skipped);
         let combine = (op.unwrap_or(ReduceOp::Sum), region.slots[stage.writes[0]].dtype);
-        self.chain(combine, (&span.length, &share.columns), (&target, total), |frame, step, column| {
-            region.element(stage, &share.element(span, step, column), frame)
-        });
+        let term = |frame: &mut Self, chain: usize, step: &Dim, column: &Dim| {
+            region.element(stage, &shares[chain].element(span, step, column), frame)
+        };
+        self.chains(combine, (shares.len(), &span.length, &share.columns), (&target, total), &term);
         self.code.kernel.body = self.code.take_block();
         share.tasks
     }

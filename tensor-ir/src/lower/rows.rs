@@ -98,16 +98,19 @@ impl<'r> Frame<'r, '_> {
         let shared: Vec<&Stage> = body.iter().copied().filter(is_shared).collect();
         let (height, chunk) = self.task_shape(&passes, &shared);
 
+        // No task sums rows of two matrices.
+        let span = shared.iter().find_map(|stage| stage.column_span());
+        let (matrices, rows) = span.map_or((Dim::ONE, rows), |span| (span.outer.clone(), span.length.clone()));
         let blocks = Window::blocks(&rows, &height);
         let chunks = chunk.as_ref().map_or(Dim::ONE, |chunk| Window::blocks(&passes[0].width, chunk));
-        let tasks = &blocks * &chunks;
-        let [block, piece] = self.task_digits([&blocks, &chunks]);
+        let tasks = &matrices * &blocks * &chunks;
+        let [matrix, block, piece] = self.task_digits([&matrices, &blocks, &chunks]);
         let columns = chunk.map(|chunk| Window::block(&passes[0].width, &chunk, &piece));
 
         // What each task adds up: all of a total, or its own columns of a column sum.
-        let share = |stage: &Stage| match &columns {
-            Some(columns) if stage.role() == Role::Column => columns.clone(),
-            _ => Window::whole(&region.slots[stage.writes[0]].count),
+        let share = |stage: &Stage| match stage.column_span() {
+            Some(span) => columns.clone().unwrap_or_else(|| Window::whole(&span.inner)),
+            None => Window::whole(&Dim::ONE),
         };
         let mut sums = Sums::default();
         for (stage, op) in shared.iter().filter_map(|&stage| Some((stage, reduction(stage)?))) {
@@ -117,7 +120,7 @@ impl<'r> Frame<'r, '_> {
             sums.insert(slot, (memory, -&window.start));
         }
         self.repeat(&Window::block(&rows, &height, &block), |frame, number| {
-            let row = Row { number, columns: columns.as_ref(), sums: &sums, tile: Dim::ZERO };
+            let row = Row { number: &matrix * &rows + number, columns: columns.as_ref(), sums: &sums, tile: Dim::ZERO };
             for pass in passes.iter() {
                 frame.pass(pass, &row);
             }
@@ -126,16 +129,15 @@ impl<'r> Frame<'r, '_> {
         let mut partials = Vec::new();
         for &stage in &shared {
             let (slot, count) = (stage.writes[0], &region.slots[stage.writes[0]].count);
-            let (shares, own) = if stage.role() == Role::Total {
-                (&tasks, &block * &chunks + &piece)
-            } else {
-                (&blocks, block.clone())
+            let (shares, first) = match stage.column_span() {
+                Some(span) => (&blocks, &block * count + &matrix * &span.inner),
+                None => (&tasks, (&matrix * &blocks + &block) * &chunks + &piece),
             };
             let memory = if shares.is(1) { self.buffer(slot) } else { self.partials(slot, shares * count) };
             self.sweep(&share(stage), |frame, column| {
                 let (sum, offset) = &sums[&slot];
                 let value = frame.code.reload(sum, &(offset + &column));
-                frame.code.store(&memory, &(own * count + column), value);
+                frame.code.store(&memory, &(first + column), value);
                 Vec::new()
             });
             if !shares.is(1) {
@@ -209,7 +211,7 @@ impl<'r> Frame<'r, '_> {
             return self.code.store(&target, &Dim::ZERO, total[0]);
         }
         let columns = Window::whole(&slot.count);
-        self.chain((op, slot.dtype), (shares, &columns), (&target, Some(Dim::ZERO)), |frame, block, column| {
+        self.chains((op, slot.dtype), (1, shares, &columns), (&target, Some(Dim::ZERO)), &|frame, _, block, column| {
             (frame.code.reload(partials, &(block * &slot.count + column)), Dim::ZERO)
         });
     }

@@ -157,50 +157,54 @@ impl Frame<'_, '_> {
         });
     }
 
-    /// For each of `columns`, combines `term(step, column)` over `0..steps` in order. `term` also gives an index of
-    /// `target`, and each running result is stored there if the `total` has no place; else only the last is, at
-    /// `total + column`.
-    pub fn chain(
+    /// For each of `count` chains and each of `columns`, combines `term(chain, step, column)` over `0..steps` in order.
+    /// `term` also gives an index of `target`, and each running result is stored there if the `total` has no place;
+    /// else only the last of the one chain is, at `total + column`.
+    pub fn chains(
         &mut self,
         (op, dtype): (ReduceOp, DType),
-        (steps, columns): (&Dim, &Window),
+        (count, steps, columns): (usize, &Dim, &Window),
         (target, total): (&Memory, Option<Dim>),
-        term: impl FnOnce(&mut Self, &Dim, &Dim) -> (Value, Dim),
+        term: &dyn Fn(&mut Self, usize, &Dim, &Dim) -> (Value, Dim),
     ) {
         let (size, offset) = (Dim::from(CHAIN_TERMS), -&columns.start);
         let blocks = Window::blocks(steps, &size);
-        let recent = self.code.scratch(dtype, &columns.capacity);
-        let earlier = (!blocks.is(1)).then(|| self.code.scratch(dtype, &columns.capacity));
-        if let Some(earlier) = &earlier {
-            self.reset(op, earlier, &offset, columns);
-        }
-        self.reset(op, &recent, &offset, columns);
+        let mut empty = || {
+            let memory = self.code.scratch(dtype, &columns.capacity);
+            self.reset(op, &memory, &offset, columns);
+            memory
+        };
+        // What the current block of steps has given, and what the blocks before it have.
+        let sums: Vec<(Memory, Option<Memory>)> =
+            (0..count).map(|_| (empty(), (!blocks.is(1)).then(&mut empty))).collect();
         self.repeat(&Window::whole(&blocks), |frame, block| {
             frame.repeat(&Window::block(steps, &size, &block), |frame, step| {
                 frame.sweep(columns, |frame, column| {
-                    let (value, index) = term(frame, &step, &column);
-                    let mut running = frame.code.accumulate(op, &recent, &(&offset + &column), value);
-                    if total.is_none() {
-                        if let Some(earlier) = &earlier {
-                            let before = frame.code.reload(earlier, &(&offset + &column));
-                            running = frame.code.map(op.combine(), &[before, running], dtype);
+                    for (chain, (recent, earlier)) in sums.iter().enumerate() {
+                        let (value, index) = term(frame, chain, &step, &column);
+                        let mut running = frame.code.accumulate(op, recent, &(&offset + &column), value);
+                        if total.is_none() {
+                            if let Some(earlier) = earlier {
+                                let before = frame.code.reload(earlier, &(&offset + &column));
+                                running = frame.code.map(op.combine(), &[before, running], dtype);
+                            }
+                            frame.code.store(target, &index, running);
                         }
-                        frame.code.store(target, &index, running);
                     }
                     Vec::new()
                 });
             });
-            if let Some(earlier) = &earlier {
+            for (recent, earlier) in sums.iter().filter_map(|(recent, earlier)| Some((recent, earlier.as_ref()?))) {
                 frame.sweep(columns, |frame, column| {
                     let at = &offset + column;
-                    frame.add_block(op, (earlier, &at), (&recent, &at), None);
+                    frame.add_block(op, (earlier, &at), (recent, &at), None);
                     Vec::new()
                 });
             }
         });
-        if let Some(total) = total {
+        if let (Some(total), (recent, earlier)) = (total, &sums[0]) {
             self.sweep(columns, |frame, column| {
-                let value = frame.code.reload(earlier.as_ref().unwrap_or(&recent), &(&offset + &column));
+                let value = frame.code.reload(earlier.as_ref().unwrap_or(recent), &(&offset + &column));
                 frame.code.store(target, &(total + column), value);
                 Vec::new()
             });

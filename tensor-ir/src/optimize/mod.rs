@@ -14,6 +14,7 @@ mod recompute;
 mod reductions;
 mod rewriter;
 mod sparse;
+mod transposes;
 mod views;
 
 use crate::graph::{Function, Op};
@@ -50,6 +51,12 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
     }
     if options.shapes_for_vectors() {
         function = pruned("cutting into cells", &cells::split_into_cells(&function));
+    }
+    if options.target.calls_routines
+        && options.enabled(Pass::Simplify)
+        && let Some(copied) = transposes::copy_transposes(&function)
+    {
+        function = pruned("copying transposes", &copied);
     }
     if options.enabled(Pass::Contract) {
         function = pruned("contraction", &contract::contract(&function));

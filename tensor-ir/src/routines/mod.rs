@@ -3,6 +3,7 @@
 pub mod argsort;
 pub mod attention;
 mod depthwise;
+pub mod transpose;
 
 use crate::dim::Dim;
 use crate::graph::Callee;

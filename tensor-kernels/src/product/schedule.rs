@@ -32,6 +32,8 @@ const TILE_FLOATS: usize = 64 << 10;
 pub(super) const SHARED_FLOATS: usize = 1 << 20;
 /// An operand of more elements probably comes from beyond the second-level cache.
 const CACHED_ELEMENTS: usize = 128 << 10;
+/// The largest weights `[out, in]` that are prepared. With larger ones it saves a few per cent, for a second copy of a model.
+const SMALL_WEIGHTS: usize = 1 << 19;
 /// So few rows of the broadcast operand do not repay packing the other.
 const FEW_ROWS: usize = 4 * TILE_ROWS;
 /// A large vector operand that meets few rows is read as this many streams.
@@ -111,6 +113,8 @@ const UNCACHED_COST: f32 = 0.3;
 const ROW_PACK_COST: f32 = 0.15;
 /// To broadcast an element from beyond the cache, where each step of the sum lies in another line.
 const SCATTERED_COST: f32 = 0.5;
+/// Steps this many elements apart lie in neighbouring lines, which the processor fetches ahead by itself.
+const STREAM_STRIDE: usize = 32;
 /// How much slower a tile of one register's width is: it loads an element for every multiply-add.
 const NARROW_PENALTY: f32 = 1.15;
 /// What a batch costs however small it is, for its tables of offsets and its calls.
@@ -158,7 +162,9 @@ fn cost(job: &Job, swapped: bool) -> f32 {
     }
     if packs_rows(rows, vectors.length) {
         cost += rows.length as f32 * k * ROW_PACK_COST;
-    } else if rows.inner.contiguous() == 1 && rows.length.saturating_mul(job.k) > CACHED_ELEMENTS {
+    } else if rows.inner.strides[2].unsigned_abs() > STREAM_STRIDE
+        && rows.length.saturating_mul(job.k) > CACHED_ELEMENTS
+    {
         cost += rows.length as f32 * k * SCATTERED_COST;
     }
     if swapped {
@@ -183,7 +189,9 @@ fn even_depth(k: usize) -> usize {
 pub(super) fn repays_preparing(job: &Job) -> bool {
     let right = &job.right;
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
-    one_matrix && right.inner.stride() != Some(1) && !reads_in_place(job, job.left.length, right)
+    // Weights `[out, in]` can be broadcast from where they lie, but the other operand and the result are then transposed.
+    let is_small = right.length.saturating_mul(job.k) <= SMALL_WEIGHTS;
+    one_matrix && (right.inner.stride() != Some(1) || is_small) && !reads_in_place(job, job.left.length, right)
 }
 
 impl Schedule {

@@ -5,9 +5,11 @@
 
 mod argsort;
 mod depthwise;
+mod transpose;
 
 pub use argsort::argsort;
 pub use depthwise::depthwise;
+pub use transpose::transpose;
 
 use crate::per_isa;
 use crate::simd::Kernels;
@@ -16,4 +18,5 @@ use crate::simd::Kernels;
 pub type Table = [(&'static str, Kernels)];
 
 /// What the backends that compile at run time can call.
-pub static ALL: &Table = &[("argsort", per_isa!(argsort)), ("depthwise", per_isa!(depthwise))];
+pub static ALL: &Table =
+    &[("argsort", per_isa!(argsort)), ("depthwise", per_isa!(depthwise)), ("transpose", per_isa!(transpose))];

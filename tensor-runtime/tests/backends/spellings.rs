@@ -79,6 +79,28 @@ fn matmuls_of_gathered_matrices_keep_their_values() {
 }
 
 #[test]
+fn transposes_that_are_copied_keep_their_values() {
+    unchanged("x: f32[N, 130], y: f32[130, N]", 83, "(x.transpose(0, 1), x.transpose(0, 1).flip(1) + y)");
+    unchanged("x: &mut f32[N, N]", 100, "*x = x.transpose(0, 1); x.sum(0)");
+    let inside = "let y = x[.., .., 1.., 2..]; (y.permute([0, 2, 3, 1]), y.permute([3, 0, 2, 1]), x.max_pool2d(3, 2))";
+    unchanged("x: f32[2, 20, N, 37]", 21, inside);
+}
+
+#[test]
+fn tall_matrices_of_a_batch_keep_their_column_sums() {
+    let sums = "let y = x - x.max(1, true); (y.sum(1), y.square().sum(1), y.sum(), y.sum([0, 1]), y.sum(2))";
+    unchanged("x: f32[N, 700, 20]", 3, sums);
+    unchanged("x: f32[N, 256, 1, 3]", 2, sums);
+}
+
+#[test]
+fn prefix_sums_of_rows_side_by_side_are_those_of_columns() {
+    for rows in [1, 3, 8, 10] {
+        same("x: f32[N, 600]", rows, "x.cumsum(1)", "x.transpose(0, 1).cumsum(0).transpose(0, 1)");
+    }
+}
+
+#[test]
 fn a_depthwise_convolution_is_a_dense_one_with_a_diagonal_weight() {
     for (channels, each, size, options) in [
         (70, 1, "5, 5", "padding = 2"),

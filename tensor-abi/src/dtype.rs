@@ -20,6 +20,8 @@ pub enum DType {
     U8,
     /// One byte, 0 or 1.
     Bool,
+    /// 8-bit signed integer.
+    I8,
 }
 
 /// A [`DType`] that other crates can match without a wildcard, so that a new type fails to compile wherever it is
@@ -33,11 +35,12 @@ pub enum Repr {
     I64,
     U8,
     Bool,
+    I8,
 }
 
 impl DType {
     /// Every element type.
-    pub const ALL: &[DType] = &[Self::F32, Self::F16, Self::BF16, Self::I32, Self::I64, Self::U8, Self::Bool];
+    pub const ALL: &[DType] = &[Self::F32, Self::F16, Self::BF16, Self::I32, Self::I64, Self::U8, Self::Bool, Self::I8];
 
     #[doc(hidden)]
     #[inline(always)]
@@ -50,6 +53,7 @@ impl DType {
             Self::I64 => Repr::I64,
             Self::U8 => Repr::U8,
             Self::Bool => Repr::Bool,
+            Self::I8 => Repr::I8,
         }
     }
 
@@ -57,7 +61,7 @@ impl DType {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::I64 => 8,
@@ -74,6 +78,7 @@ impl DType {
             Self::I64 => "i64",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::I8 => "i8",
         }
     }
 
@@ -81,7 +86,7 @@ impl DType {
     pub const fn is_float(self) -> bool {
         match self {
             Self::F32 | Self::F16 | Self::BF16 => true,
-            Self::I32 | Self::I64 | Self::U8 | Self::Bool => false,
+            Self::I32 | Self::I64 | Self::I8 | Self::U8 | Self::Bool => false,
         }
     }
 
@@ -89,14 +94,14 @@ impl DType {
     pub const fn is_half(self) -> bool {
         match self {
             Self::F16 | Self::BF16 => true,
-            Self::F32 | Self::I32 | Self::I64 | Self::U8 | Self::Bool => false,
+            Self::F32 | Self::I32 | Self::I64 | Self::I8 | Self::U8 | Self::Bool => false,
         }
     }
 
-    /// Whether this is `i32`, `i64` or `u8`.
+    /// Whether this is `i8`, `i32`, `i64` or `u8`.
     pub const fn is_integer(self) -> bool {
         match self {
-            Self::I32 | Self::I64 | Self::U8 => true,
+            Self::I32 | Self::I64 | Self::I8 | Self::U8 => true,
             Self::F32 | Self::F16 | Self::BF16 | Self::Bool => false,
         }
     }

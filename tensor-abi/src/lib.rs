@@ -8,6 +8,7 @@ extern crate alloc;
 mod dtype;
 mod list;
 mod plan;
+pub mod quantization;
 mod routine;
 pub mod sources;
 mod task;

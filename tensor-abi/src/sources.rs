@@ -9,4 +9,4 @@ macro_rules! files {
 
 /// Every file under `src`.
 pub const SOURCES: &[(&str, &str)] =
-    files!("dtype.rs" "lib.rs" "list.rs" "plan.rs" "routine.rs" "sources.rs" "task.rs");
+    files!("dtype.rs" "lib.rs" "list.rs" "plan.rs" "quantization.rs" "routine.rs" "sources.rs" "task.rs");

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use tensor_abi::Repr;
-use tensor_runtime::{AnyTensor, Argument, DType, Function, LoadOptions, Rng, Tensor, Tensors, bf16, f16};
+use tensor_runtime::{AnyTensor, Argument, DType, Function, LeafType, LoadOptions, Quantization, Rng, Tensor, Tensors, bf16, f16};
 
 use crate::Result;
 use crate::usage::Inputs;
@@ -117,12 +117,21 @@ fn read(input: &Path, arguments: &[Argument], init: &[String], tensors: &mut Ten
         _ => {
             let leaves =
                 arguments.iter().filter(|argument| !init.contains(&argument.name)).flat_map(|each| &each.leaves);
-            let wanted: HashSet<&str> = leaves.map(|leaf| leaf.path.as_str()).collect();
-            Tensors::load_with(input, LoadOptions::new().skip(|name| !wanted.contains(name)))?
+            let wanted: HashSet<&str> = leaves.clone().flat_map(stored_names).collect();
+            let mut found = Tensors::load_with(input, LoadOptions::new().skip(|name| !wanted.contains(name)))?;
+            // Another program's `i8` is read as `i32`.
+            convert(&mut found, leaves.filter(|leaf| leaf.dtype == DType::I8), input)?;
+            found
         }
     };
     tensors.extend(found.iter().map(|(name, tensor)| (name, tensor.clone())));
     Ok(())
+}
+
+/// The names that a file may have for a leaf. A GGUF file names a quantised matrix, whose leaf is its blocks.
+fn stored_names(leaf: &LeafType) -> impl Iterator<Item = &str> {
+    let is_blocks = |(_, last): &(&str, &str)| Quantization::ALL.iter().any(|each| each.block().leaf == *last);
+    leaf.path.rsplit_once('.').filter(is_blocks).map(|(matrix, _)| matrix).into_iter().chain([leaf.path.as_str()])
 }
 
 fn read_argument(argument: &Argument, file: &Path) -> Result<Tensors> {
@@ -133,7 +142,7 @@ fn read_argument(argument: &Argument, file: &Path) -> Result<Tensors> {
             format!("{}.{name}", argument.name)
         }
     };
-    let wanted: HashSet<&str> = argument.leaves.iter().map(|leaf| leaf.path.as_str()).collect();
+    let wanted: HashSet<&str> = argument.leaves.iter().flat_map(stored_names).collect();
     let named =
         || Tensors::load_with(file, LoadOptions::new().skip(|name| !wanted.contains(&*path(name))).rename(path));
     let mut found = match argument.leaves.as_slice() {
@@ -147,12 +156,7 @@ fn read_argument(argument: &Argument, file: &Path) -> Result<Tensors> {
         },
         _ => named()?,
     };
-    for leaf in &argument.leaves {
-        if let Some(tensor) = found.get_mut(&leaf.path) {
-            *tensor = converted(tensor, leaf.dtype)
-                .map_err(|error| format!("cannot read `{}` from `{}`: {error}", leaf.path, file.display()))?;
-        }
-    }
+    convert(&mut found, argument.leaves.iter(), file)?;
     match argument.leaves.as_slice() {
         _ if !found.is_empty() => Ok(found),
         [first, ..] => {
@@ -161,6 +165,17 @@ fn read_argument(argument: &Argument, file: &Path) -> Result<Tensors> {
         }
         [] => Err(format!("`{}` has no tensors to read; a size is given with --dim", argument.name).into()),
     }
+}
+
+/// Gives each tensor that was read from `file` the type of its leaf.
+fn convert<'a>(found: &mut Tensors, leaves: impl Iterator<Item = &'a LeafType>, file: &Path) -> Result {
+    for leaf in leaves {
+        if let Some(tensor) = found.get_mut(&leaf.path) {
+            *tensor = converted(tensor, leaf.dtype)
+                .map_err(|error| format!("cannot read `{}` from `{}`: {error}", leaf.path, file.display()))?;
+        }
+    }
+    Ok(())
 }
 
 /// By the rules of `Tensor::load`.
@@ -183,6 +198,7 @@ fn only_tensor(file: &Path, dtype: DType) -> Result<AnyTensor> {
         Repr::BF16 => Tensor::<bf16>::load(file)?.into(),
         Repr::I32 => Tensor::<i32>::load(file)?.into(),
         Repr::I64 => Tensor::<i64>::load(file)?.into(),
+        Repr::I8 => Tensor::<i8>::load(file)?.into(),
         Repr::U8 => Tensor::<u8>::load(file)?.into(),
         Repr::Bool => Tensor::<bool>::load(file)?.into(),
         Repr::F32 => Tensor::<f32>::load(file)?.into(),

@@ -5,6 +5,8 @@
 pub const SOURCES: &[(&str, &str)] = tensor_abi::files!(
     "math/exponential.rs" "math/logarithm.rs" "math/mod.rs" "math/power.rs" "math/random.rs" "math/trigonometric.rs"
     "routines/argsort.rs" "routines/depthwise.rs" "routines/mod.rs" "routines/transpose.rs"
-    "simd/arithmetic.rs"
+    "routines/quantized/decode.rs" "routines/quantized/dot.rs" "routines/quantized/input.rs" "routines/quantized/mod.rs"
+    "routines/quantized/product.rs" "routines/quantized/tile.rs" "routines/quantized/weights.rs"
+    "simd/arithmetic.rs" "simd/extension.rs"
     "simd/avx2.rs" "simd/avx512.rs" "simd/isa.rs" "simd/mod.rs" "simd/neon.rs" "simd/portable.rs"
 );

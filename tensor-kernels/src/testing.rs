@@ -92,7 +92,7 @@ impl TestMatrix {
                 Repr::F16 => *at.cast() = math::to_f16(value),
                 Repr::BF16 => *at.cast() = math::to_bf16(value),
                 Repr::F32 => *at.cast() = value,
-                Repr::I32 | Repr::I64 | Repr::U8 => unreachable!("no routine takes integers"),
+                Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => unreachable!("no routine takes integers"),
             }
         }
     }
@@ -106,7 +106,7 @@ impl TestMatrix {
                 Repr::F16 => math::from_f16(*at.cast()),
                 Repr::BF16 => math::from_bf16(*at.cast()),
                 Repr::F32 => *at.cast(),
-                Repr::I32 | Repr::I64 | Repr::U8 => unreachable!("no routine takes integers"),
+                Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => unreachable!("no routine takes integers"),
             }
         }
     }

@@ -107,12 +107,17 @@ impl Schema<'_> {
         };
         let numbers: Vec<_> = numbers.into_iter().map(|number| self.number(number)).collect();
         let numbers = (!numbers.is_empty()).then(|| quote!((#(#numbers),*)));
+        let quantization = match leaf.quantization.map(|quantization| format_ident!("{}", quantization.name())) {
+            Some(name) => quote!(::core::option::Option::Some(#rt::Quantization::#name)),
+            None => quote!(::core::option::Option::None),
+        };
         quote! {
             #rt::LeafSchema {
                 path: #path,
                 dtype: #rt::DType::#dtype,
                 shape: &[#(#shape),*],
                 trained: #trained,
+                quantization: #quantization,
                 init: #rt::Init::#kind #numbers,
             }
         }

@@ -63,7 +63,7 @@ impl Types<'_> {
         let (rt, name) = (self.rt, format_ident!("{}", dtype.name()));
         match dtype.repr() {
             Repr::F16 | Repr::BF16 => quote!(#rt::#name),
-            Repr::F32 | Repr::I32 | Repr::I64 | Repr::U8 | Repr::Bool => quote!(::core::primitive::#name),
+            Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => quote!(::core::primitive::#name),
         }
     }
 

@@ -10,7 +10,7 @@ pub(crate) mod sealed {
     pub trait Sealed {}
 }
 
-/// `f32`, [`f16`](struct@f16), [`bf16`], `i32`, `i64`, `u8` or `bool`.
+/// `f32`, [`f16`](struct@f16), [`bf16`], `i8`, `i32`, `i64`, `u8` or `bool`.
 pub trait Element: sealed::Sealed + Copy + Default + PartialOrd + Debug + Display + Send + Sync + 'static {
     /// The same type as a value.
     const DTYPE: DType;
@@ -66,6 +66,7 @@ elements! {
     bf16, BF16, |value| bf16::from_f32(round_to_odd(value)), bf16::to_f64;
     i32, I32, |value| value as i32, f64::from;
     i64, I64, |value| value as i64, |value| value as f64;
+    i8, I8, |value| value as i8, f64::from;
     u8, U8, |value| value as u8, f64::from;
     bool, Bool, |value| value != 0.0, f64::from;
 }
@@ -78,7 +79,7 @@ impl Float for bf16 {}
 macro_rules! with_element {
     ($dtype:expr, $name:ident => $body:expr) => {
         $crate::element::with_element!(@arms $dtype, $name, $body,
-            F32 f32, F16 half::f16, BF16 half::bf16, I32 i32, I64 i64, U8 u8, Bool bool)
+            F32 f32, F16 half::f16, BF16 half::bf16, I32 i32, I64 i64, I8 i8, U8 u8, Bool bool)
     };
     (@arms $dtype:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype.repr() {

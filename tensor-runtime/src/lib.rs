@@ -15,6 +15,9 @@ mod element;
 
 mod tensor;
 
+#[cfg(feature = "std")]
+mod quantized;
+
 mod schema;
 
 #[cfg(feature = "files")]
@@ -61,7 +64,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "std")]
 pub use executor::Executor;
 #[cfg(feature = "files")]
-pub use files::{LoadOptions, LoadReport};
+pub use files::{LoadOptions, LoadReport, Metadata, MetadataValue};
 pub use function::Function;
 #[cfg(feature = "eager")]
 pub use function::{Argument, Constant, Format, LeafType, Module, Pass, Precision, Stage};
@@ -74,4 +77,5 @@ pub use tensor::Tensors;
 pub use tensor::history::{NoGrad, no_grad};
 pub use tensor::{AnyShape, AnyTensor, AsTensor, AsTensorMut, Nested, Tensor, View, ViewMut};
 pub use tensor_abi::DType;
+pub use tensor_abi::quantization::Quantization;
 pub use tree::{Image, Rng, Tree};

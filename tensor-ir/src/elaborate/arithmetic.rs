@@ -34,8 +34,16 @@ impl<'m> Elaborator<'m> {
     pub(super) fn tensor(&mut self, value: &Value) -> Outcome<Tensor> {
         match self.try_tensor(value)? {
             Some(tensor) => Ok(tensor),
-            None => refuse!(self, "expected a tensor, found {}", self.describe(value)),
+            None => self.not_a_tensor(value),
         }
+    }
+
+    fn not_a_tensor(&self, value: &Value) -> Outcome<Tensor> {
+        let hint = match self.weights(value) {
+            Some(_) => "; quantised weights serve in `linear` and are indexed by rows, and `as f32` expands them",
+            None => "",
+        };
+        refuse!(self, "expected a tensor, found {}{hint}", self.describe(value))
     }
 
     /// The value as a tensor of `dtype`, if that needs no `as`.
@@ -76,6 +84,7 @@ impl<'m> Elaborator<'m> {
 
     fn require_fit(&mut self, size: &Dim, dtype: DType) -> Outcome<()> {
         let (least, most): (i64, i64) = match dtype.repr() {
+            Repr::I8 => (i8::MIN.into(), i8::MAX.into()),
             Repr::U8 => (0, u8::MAX.into()),
             Repr::I32 => (i32::MIN.into(), i32::MAX.into()),
             Repr::I64 | Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bool => return Ok(()),
@@ -172,6 +181,10 @@ impl<'m> Elaborator<'m> {
                 let found = self.describe(&value);
                 refuse!(self, "{found} cannot become a size: a size is known before any tensor is read")
             }
+            _ if let Some(weights) = self.weights(&value) => {
+                let values = self.dequantized(&weights)?;
+                self.cast_tensor(values, dtype).into()
+            }
             _ => {
                 let tensor = self.tensor(&value)?;
                 self.cast_tensor(tensor, dtype).into()
@@ -229,7 +242,7 @@ impl<'m> Elaborator<'m> {
                 let found = self.describe(operand);
                 refuse!(self, "{found} ({own}) does not mix with a tensor of {dtype}; convert one with `as`")
             }
-            _ => refuse!(self, "expected a tensor, found {}", self.describe(operand)),
+            _ => self.not_a_tensor(operand),
         }
     }
 

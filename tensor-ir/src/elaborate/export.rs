@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::elaborator::{Elaborator, Outcome};
+use super::quantized::quantization_of;
 use super::scope::LIBRARY;
 use super::types::{Generic, InstanceId, Ty};
 use super::{Field, Struct, Type};
@@ -129,6 +130,7 @@ impl Elaborator<'_> {
             self.spend(own.len())?;
             for leaf in own.iter_mut() {
                 leaf.trained &= field.declaration.trained;
+                leaf.quantization = leaf.quantization.or(quantization_of(instance.definition).filter(|_| leaf.shape.len() == 3));
             }
             self.initialise_field(id, index, &mut own)?;
             leaves.append(&mut own);

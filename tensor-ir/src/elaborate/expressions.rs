@@ -404,6 +404,7 @@ fn primitive_constant(scope: &str, name: &str) -> Option<Value> {
     Some(Value::float(match (scope, name) {
         ("i64", "MAX" | "MIN") => return Some(Value::int(if name == "MAX" { i64::MAX } else { i64::MIN })),
         ("i32", "MAX" | "MIN") => return Some(Value::int(i64::from(if name == "MAX" { i32::MAX } else { i32::MIN }))),
+        ("i8", "MAX" | "MIN") => return Some(Value::int(if name == "MAX" { 127 } else { -128 })),
         ("u8", "MAX") => return Some(Value::int(255)),
         ("f32", "INFINITY") => f64::INFINITY,
         ("f32", "NEG_INFINITY") => f64::NEG_INFINITY,

@@ -37,6 +37,8 @@ impl Elaborator<'_> {
     pub(super) fn index(&mut self, owner: Evaluated, indices: &[Value]) -> Outcome<Evaluated> {
         if let Some(parts) = owner.value.sequence() {
             return self.index_sequence(&owner, parts.len(), indices);
+        } else if let Some(weights) = self.weights(&owner.value) {
+            return self.quantized_rows(&weights, indices).map(|rows| Value::Tensor(rows).into());
         }
         let Value::Tensor(tensor) = owner.value else { refuse!(self, "cannot index {}", self.describe(&owner.value)) };
         let shape = self.shape(tensor);
@@ -237,7 +239,7 @@ impl Elaborator<'_> {
     /// A value as `i32` or `i64` indices.
     pub(super) fn indices(&mut self, value: &Value) -> Outcome<Tensor> {
         match self.try_tensor(value)? {
-            Some(tensor) if tensor.dtype == DType::U8 => Ok(self.cast_tensor(tensor, DType::I32)),
+            Some(tensor) if matches!(tensor.dtype, DType::I8 | DType::U8) => Ok(self.cast_tensor(tensor, DType::I32)),
             Some(tensor) if tensor.dtype.is_integer() => Ok(tensor),
             Some(tensor) if tensor.dtype == DType::Bool => {
                 refuse!(self, "a mask cannot index, since the result's shape would depend on it; use `select`")

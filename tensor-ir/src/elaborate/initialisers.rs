@@ -128,7 +128,7 @@ impl<'m> Elaborator<'m> {
             }
         };
         if matches!(init, Init::Uniform(..) | Init::Normal(..))
-            && let Some(leaf) = leaves.iter().find(|leaf| !leaf.dtype.is_float())
+            && let Some(leaf) = leaves.iter().find(|leaf| !leaf.dtype.is_float() && leaf.quantization.is_none())
         {
             refuse!(self, "random numbers initialise floats, not {}", leaf.dtype);
         }

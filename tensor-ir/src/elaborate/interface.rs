@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tensor_abi::DType;
+use tensor_abi::quantization::Quantization;
 
 use crate::dim::{Atom, Dim};
 use crate::graph::{Function, Shape};
@@ -112,6 +113,8 @@ pub struct Leaf {
     pub dtype: DType,
     pub shape: Shape,
     pub trained: bool,
+    /// If it holds the blocks of quantised weights. `init` then gives the values that are quantised.
+    pub quantization: Option<Quantization>,
     pub init: Init,
 }
 
@@ -185,6 +188,7 @@ impl Type {
                 dtype: *dtype,
                 shape: shape.clone(),
                 trained: dtype.is_float(),
+                quantization: None,
                 init: Init::Constant(Number::Value(0.0)),
             }),
             Type::Size => {}

@@ -4,7 +4,7 @@ use tensor_abi::DType;
 
 use super::elaborator::{Elaborator, Frame, Outcome};
 use super::scope::Definition;
-use super::types::{Generic, Ty, element_type, is_symbolic, is_wildcard};
+use super::types::{Generic, Ty, is_symbolic, is_wildcard};
 use super::value::{Kind, Value};
 use crate::dim::{Atom, Dim};
 use crate::syntax::tree::{Expr, ExprKind, GenericArgument, ItemKind, Name, TypeExpr, TypeKind};
@@ -103,13 +103,26 @@ impl<'m> Elaborator<'m> {
             TypeKind::Closure => keep(matches!(value, Value::Callable(_)) || value.instance().is_some()),
             TypeKind::Borrow { target, .. } => self.match_value(target, value, deferred),
             TypeKind::Named(name, arguments) => self.match_named(ty, name, arguments, value, deferred),
+            TypeKind::Tensor(element, dims) if let Some(weights) = self.weights(value) => {
+                let own = self.instances[weights.instance].definition;
+                if self.is_unbound(&element.text) {
+                    let bare = self.instantiate(own, vec![None, None])?;
+                    self.frame.generics.push((&element.text, Generic::Type(bare)));
+                }
+                let wanted = self.quantized_element(element)?.map(Definition::identity);
+                keep(wanted == Some(own.identity()) && self.match_shape(dims, &weights.shape, deferred)?)
+            }
             TypeKind::Tensor(element, dims) => {
                 if self.is_unbound(&element.text)
                     && let Value::Tensor(tensor) = value
                 {
                     self.frame.generics.push((&element.text, Generic::Type(Ty::scalar(tensor.dtype))));
                 }
-                let dtype = self.at(element.span, |this| this.element(element))?;
+                let dtype = match self.quantized_element(element)? {
+                    Some(_) if dims.len() > 1 => return Ok(None),
+                    Some(_) => DType::F32,
+                    None => self.at(element.span, |this| this.element(element))?,
+                };
                 let Some(tensor) = self.try_element(value, dtype, false)? else { return Ok(None) };
                 Ok(self.match_shape(dims, &self.shape(tensor), deferred)?.then_some(tensor.into()))
             }
@@ -164,7 +177,7 @@ impl<'m> Elaborator<'m> {
             is_int(value) || list.is_some_and(|parts| parts.iter().all(is_int))
         };
         // A constant stays one, if it could become a tensor of this type.
-        match (element_type(text), value) {
+        match (self.element_named(text), value) {
             (Some(DType::F32), Value::Int(_)) => return Ok(value.number().map(Value::Float)),
             (Some(DType::F32), Value::Float(_)) | (Some(DType::Bool), Value::Bool(_)) => return keep(true),
             (Some(dtype), Value::Int(_)) if dtype.is_integer() => return keep(true),
@@ -175,6 +188,7 @@ impl<'m> Elaborator<'m> {
         match (text, arguments) {
             _ if !self.in_library() && shadowed() => {}
             ("Tensor", []) if value.sequence().is_some() => return Ok(self.try_tensor(value)?.map(Value::Tensor)),
+            ("Tensor", []) if self.weights(value).is_some() => return keep(true),
             ("Tensor", []) => return keep(matches!(value, Value::Tensor(_)) || value.is_scalar()),
             ("usize" | "isize", []) => return keep(is_int(value)),
             ("Position", []) if let Value::Tensor(at) = value => {
@@ -288,7 +302,7 @@ impl<'m> Elaborator<'m> {
                     _ => {}
                 }
             }
-            (TypeKind::Tensor(element, dims), Generic::Type(Ty::Tensor(dtype, shape))) => {
+            (TypeKind::Tensor(element, dims), Generic::Type(Ty::Tensor(dtype, shape))) if self.quantized_element(element)?.is_none() => {
                 return Ok(self.element(element)? == *dtype && self.match_shape(dims, shape, deferred)?);
             }
             (TypeKind::Tuple(types), Generic::Type(Ty::Tuple(parts))) if types.len() == parts.len() => {

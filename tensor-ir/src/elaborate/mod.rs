@@ -25,6 +25,7 @@ mod library;
 mod loader;
 mod matching;
 mod places;
+mod quantized;
 mod scope;
 mod sequences;
 mod sizes;

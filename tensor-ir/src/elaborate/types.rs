@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tensor_abi::DType;
 
 use super::elaborator::{Elaborator, Frame, Outcome, repeat};
+use super::quantized::quantization_of;
 use super::scope::{Definition, LIBRARY};
 use super::spelling::{listed, suggest};
 use super::value::{Value, abridged};
@@ -134,10 +135,14 @@ impl<'m> Elaborator<'m> {
                 TypeKind::Named(name, arguments) => return this.resolve_name(name, arguments),
                 TypeKind::Value(expr) => return this.evaluate(expr).and_then(|value| this.as_generic(value)),
                 TypeKind::Tensor(element, dims) => {
-                    let dtype = this.element(element)?;
+                    let quantized = this.quantized_element(element)?;
+                    let dtype = if quantized.is_some() { DType::F32 } else { this.element(element)? };
                     let shape: Shape = dims.iter().map(|dim| this.extent(dim)).collect::<Outcome<_>>()?;
                     this.admit_shape(&shape)?;
-                    Ty::Tensor(dtype, shape)
+                    match quantized {
+                        Some(definition) => this.quantized_type(definition, shape)?,
+                        None => Ty::Tensor(dtype, shape),
+                    }
                 }
                 TypeKind::Tuple(parts) => {
                     Ty::Tuple(parts.iter().map(|part| this.resolve(part)).collect::<Outcome<_>>()?)
@@ -176,9 +181,16 @@ impl<'m> Elaborator<'m> {
         }
     }
 
+    /// The built-in element type of this name. A program older than `i8` may have a type of its own by that name.
+    pub(super) fn element_named(&self, name: &str) -> Option<DType> {
+        element_type(name).filter(|&dtype| dtype != DType::I8 || self.module.lookup(self.frame.file, name).is_none())
+    }
+
     pub(super) fn element(&mut self, name: &'m Name) -> Outcome<DType> {
-        if let Some(dtype) = element_type(&name.text) {
+        if let Some(dtype) = self.element_named(&name.text) {
             return Ok(dtype);
+        } else if self.quantized_element(name)?.is_some() {
+            refuse!(self, "a function cannot make quantised weights; quantise a model in Rust, with `Tree::cast`");
         }
         let known = self.generic(&name.text).is_some() || self.module.lookup(self.frame.file, &name.text).is_some();
         if known
@@ -191,9 +203,9 @@ impl<'m> Elaborator<'m> {
         refuse!(self, "`{}` is not an element type; those are {names}", name.text)
     }
 
-    fn resolve_name(&mut self, name: &'m Name, arguments: &'m [GenericArgument]) -> Outcome<Generic> {
+    pub(super) fn resolve_name(&mut self, name: &'m Name, arguments: &'m [GenericArgument]) -> Outcome<Generic> {
         let text = &*name.text;
-        let plain = self.generic(text).cloned().or_else(|| Some(Generic::Type(Ty::scalar(element_type(text)?))));
+        let plain = self.generic(text).cloned().or_else(|| Some(Generic::Type(Ty::scalar(self.element_named(text)?))));
         if let Some(found) = plain {
             if !arguments.is_empty() {
                 refuse!(self, "`{text}` takes no generic arguments");
@@ -302,6 +314,7 @@ impl<'m> Elaborator<'m> {
             let Generic::Type(tree) = &arguments[0] else { refuse!(self, "`Grad` takes a type, such as `Grad<Mlp>`") };
             return self.gradient_type(tree);
         }
+        self.check_blocks(definition, &arguments)?;
         let key = (definition.identity(), arguments.clone(), Vec::new());
         if let Some(&id) = self.instance_ids.get(&key) {
             return Ok(Ty::Struct(id));
@@ -342,6 +355,9 @@ impl<'m> Elaborator<'m> {
         }));
         let name = &definition.item.name.text;
         let mut spelling = if shown.is_empty() { name.to_string() } else { format!("{name}<{shown}>") };
+        if quantization_of(definition).is_some() && !shown.is_empty() {
+            spelling = format!("{name}[{}]", abridged(arguments.iter().map(|size| self.spell_generic(size))));
+        }
         spelling += if declared.is_some() { " with other shapes" } else { "" };
         let bulk = self.bulk_of_parts(fields.iter().map(|field| &field.ty));
         self.admit_tree(bulk.0, bulk.1)?;

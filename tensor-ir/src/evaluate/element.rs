@@ -45,8 +45,10 @@ impl Element {
             (Element::Int(x), Repr::F32) => Element::Float((x as f32).into()),
             (Element::Float(_), Repr::F32) => self,
             (Element::Float(x), Repr::I32) => Element::Int((x as i32).into()),
+            (Element::Float(x), Repr::I8) => Element::Int((x as i8).into()),
             (Element::Float(x), Repr::U8) => Element::Int((x as u8).into()),
             (Element::Int(x), Repr::I32) => Element::Int((x as i32).into()),
+            (Element::Int(x), Repr::I8) => Element::Int((x as i8).into()),
             (Element::Int(x), Repr::U8) => Element::Int((x as u8).into()),
             (_, Repr::I64) => Element::Int(self.int()),
         }

@@ -140,7 +140,7 @@ impl MapOp {
     }
 }
 
-/// Over `f32`, `i32`, `i64` or `u8`, keeping the type. `any` and `all` cast to `f32` first.
+/// Over `f32` or integers, keeping the type. `any` and `all` cast to `f32` first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReduceOp {

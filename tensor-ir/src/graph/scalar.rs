@@ -33,6 +33,7 @@ impl Scalar {
             Repr::F16 => Scalar::Float(half::f16::from_f32(float).to_f32()),
             Repr::BF16 => Scalar::Float(half::bf16::from_f32(float).to_f32()),
             Repr::I32 => Scalar::Int(int.map_or(float as i32, |int| int as i32).into()),
+            Repr::I8 => Scalar::Int(int.map_or(float as i8, |int| int as i8).into()),
             Repr::U8 => Scalar::Int(int.map_or(float as u8, |int| int as u8).into()),
             Repr::I64 => Scalar::Int(int.unwrap_or(float as i64)),
             Repr::Bool => Scalar::Bool(float != 0.0),

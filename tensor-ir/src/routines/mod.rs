@@ -3,6 +3,7 @@
 pub mod argsort;
 pub mod attention;
 mod depthwise;
+pub mod quantized;
 pub mod transpose;
 
 use crate::dim::Dim;

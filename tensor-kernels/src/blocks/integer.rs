@@ -53,6 +53,7 @@ maps! {
     BOOL_OR(a: u8, b: u8) -> u8 = a | b;
     BOOL_XOR(a: u8, b: u8) -> u8 = a ^ b;
     FROM_I32(a: i32) -> i64 = a.into();
+    FROM_I8(a: i8) -> i64 = a.into();
     FROM_U8(a: u8) -> i64 = a.into();
     /// Saturates; NaN gives 0.
     FROM_F32(a: f32) -> i64 = a as i64;

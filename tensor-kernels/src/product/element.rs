@@ -55,7 +55,7 @@ macro_rules! for_element {
             Repr::F32 => 0,
             Repr::F16 => 1,
             Repr::BF16 => 2,
-            Repr::I32 | Repr::I64 | Repr::U8 | Repr::Bool => unreachable!("a product's operands are floats"),
+            Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => unreachable!("a product's operands are floats"),
         };
         TABLE[index].get($isa)
     }};

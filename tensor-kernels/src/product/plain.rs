@@ -29,7 +29,7 @@ unsafe fn read_half(matrix: &Matrix<isize, *mut u8>, offset: isize) -> f32 {
     match matrix.dtype.repr() {
         Repr::F16 => (*matrix.data.cast::<F16>().offset(offset)).widen(),
         Repr::BF16 => (*matrix.data.cast::<Bf16>().offset(offset)).widen(),
-        Repr::F32 | Repr::I32 | Repr::I64 | Repr::U8 | Repr::Bool => unreachable!(),
+        Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => unreachable!(),
     }
 }
 

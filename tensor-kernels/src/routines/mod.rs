@@ -5,10 +5,12 @@
 
 mod argsort;
 mod depthwise;
+mod quantized;
 mod transpose;
 
 pub use argsort::argsort;
 pub use depthwise::depthwise;
+pub use quantized::{quantized_product, quantized_rows, quantized_transposed, round_to_bytes};
 pub use transpose::transpose;
 
 use crate::per_isa;
@@ -18,5 +20,11 @@ use crate::simd::Kernels;
 pub type Table = [(&'static str, Kernels)];
 
 /// What the backends that compile at run time can call.
-pub static ALL: &Table =
-    &[("argsort", per_isa!(argsort)), ("depthwise", per_isa!(depthwise)), ("transpose", per_isa!(transpose))];
+pub static ALL: &Table = &[
+    ("argsort", per_isa!(argsort)),
+    ("depthwise", per_isa!(depthwise)),
+    ("quantized_product", per_isa!(quantized_product)),
+    ("quantized_rows", per_isa!(quantized_rows)),
+    ("quantized_transposed", per_isa!(quantized_transposed)),
+    ("round_to_bytes", per_isa!(round_to_bytes)),
+];

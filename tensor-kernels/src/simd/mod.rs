@@ -11,6 +11,7 @@ mod arithmetic;
 mod avx2;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod avx512;
+mod extension;
 mod isa;
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 mod neon;
@@ -19,6 +20,7 @@ mod portable;
 mod tests;
 
 pub use arithmetic::{Arithmetic, round_to_bf16};
+pub use extension::Extension;
 pub use isa::{Isa, Kernels, PerIsa};
 #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
 pub use neon::Neon;

@@ -9,10 +9,12 @@ use std::vec::Vec;
 
 use tensor_abi::DType;
 
-use super::stored::Entry;
-use super::{LoadOptions, about, io, npy, safetensors};
+use super::stored::{Encoding, Entry};
+use super::{LoadOptions, about, gguf, io, npy, safetensors};
 use crate::error::{Error, Result, error};
+use crate::quantized::recognize;
 use crate::tensor::AnyTensor;
+use crate::tensor::map::join;
 
 /// The largest header or index. It is the limit of the safetensors format itself.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -30,7 +32,6 @@ const FOREIGN: &[(&[u8], &str)] = &[
     (b"\x80\x03", "a Python pickle: convert it to safetensors"),
     (b"\x80\x04", "a Python pickle: convert it to safetensors"),
     (b"\x80\x05", "a Python pickle: convert it to safetensors"),
-    (b"GGUF", "a GGUF file: convert it to safetensors"),
     (b"\x89HDF", "an HDF5 file: convert it to safetensors"),
     (b"\x1f\x8b", "compressed with gzip: unpack it first"),
     (b"<", "a web page, perhaps saved in place of a download"),
@@ -65,6 +66,12 @@ impl Archive {
             }
             if let Some((name, transposed)) = options.apply(&entry.name) {
                 entry.name = name;
+                // A GGUF file names the matrix and says its type. Any other names the blocks after their type.
+                if let Some(quantization) = entry.quantization {
+                    entry.name = join(&entry.name, quantization.block().leaf);
+                } else if entry.encoding == Ok(Encoding::Unsigned(1)) && entry.order.is_sorted() {
+                    entry.quantization = recognize(&entry.name, DType::U8, &entry.shape).map(|(_, each)| each);
+                }
                 if transposed {
                     entry.transpose();
                 }
@@ -107,7 +114,10 @@ impl Archive {
 
     /// The nearest of our types to an entry's.
     pub(super) fn dtype(&self, entry: &Entry) -> Result<DType> {
-        entry.encoding().map(|encoding| encoding.dtype()).map_err(|error| self.failure(entry, error))
+        match entry.encoding().map_err(|error| self.failure(entry, error))? {
+            Encoding::Signed(1) if entry.keeps_i8 => Ok(DType::I8),
+            encoding => Ok(encoding.dtype()),
+        }
     }
 
     /// `dtype` is of the same kind as the entry's (float, integer or `bool`), or a float for an integer.
@@ -123,7 +133,8 @@ impl Archive {
     }
 }
 
-fn list(path: &Path) -> Result<(File, Contents)> {
+/// A file and its length.
+pub(super) fn open(path: &Path) -> Result<(File, u64)> {
     // Looked at before it is opened, since opening a pipe would wait.
     match path.metadata().map_err(io)? {
         kind if kind.is_dir() => {
@@ -132,11 +143,18 @@ fn list(path: &Path) -> Result<(File, Contents)> {
         kind if !kind.is_file() => return Err(error!(Format, "it is not a regular file")),
         _ => {}
     }
-    let mut file = File::open(path).map_err(io)?;
-    let (length, mut start) = (file.metadata().map_err(io)?.len(), Vec::new());
+    let file = File::open(path).map_err(io)?;
+    let length = file.metadata().map_err(io)?.len();
+    Ok((file, length))
+}
+
+fn list(path: &Path) -> Result<(File, Contents)> {
+    let ((mut file, length), mut start) = (open(path)?, Vec::new());
     (&file).take(32).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(io)?;
     let contents = if start.starts_with(npy::MAGIC) {
         Contents::Tensors(Vec::from([npy::list(&mut file, length)?]))
+    } else if start.starts_with(gguf::MAGIC) {
+        Contents::Tensors(gguf::list(&mut file, length)?)
     } else if safetensors::begins(&start) {
         Contents::Tensors(safetensors::list(&mut file, length)?)
     } else if start.trim_ascii_start().starts_with(b"{") && !start.contains(&0) {

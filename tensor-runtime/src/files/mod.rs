@@ -1,7 +1,9 @@
-//! Tensors in files: safetensors, sharded checkpoints, and NumPy's `.npy`.
+//! Tensors in files: safetensors, sharded checkpoints, GGUF, and NumPy's `.npy`.
 
 mod archive;
 mod atomic;
+mod gguf;
+mod metadata;
 mod npy;
 mod options;
 mod safetensors;
@@ -14,6 +16,7 @@ use std::string::String;
 use std::vec::Vec;
 
 use archive::Archive;
+pub use metadata::{Metadata, MetadataValue};
 pub use options::LoadOptions;
 pub(crate) use safetensors::save;
 use stored::Entry;
@@ -21,7 +24,9 @@ use tensor_abi::DType;
 
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::quantized::dequantize;
 use crate::schema::Schema;
+use crate::schema::casts::{Cast, Casts};
 use crate::schema::matching::Offer;
 use crate::tensor::{AnyTensor, Tensor, Tensors};
 
@@ -56,6 +61,7 @@ pub(crate) fn load_leaves(
     present: &[(&str, &AnyTensor)],
 ) -> Result<(Vec<AnyTensor>, LoadReport)> {
     let mut archive = Archive::open(path, options)?;
+    fit_entries(&mut archive.entries, schema, options);
     let paths: HashSet<&str> = schema.paths().collect();
     let is_leaf = |entry: &Entry| paths.contains(entry.name.as_str());
     let used: HashSet<String> =
@@ -76,16 +82,19 @@ pub(crate) fn load_leaves(
         let is_count = entry.name.rsplit('.').next() == Some("num_batches_tracked");
         is_leaf(entry) || !(is_tied || is_count || options.tolerance.extras)
     });
-    let offers = archive
-        .entries
-        .iter()
-        .map(|entry| Ok(Offer { path: &entry.name, dtype: archive.dtype(entry)?, shape: &entry.shape }));
+    let offers = archive.entries.iter().map(|entry| {
+        let own = Offer { path: &entry.name, dtype: archive.dtype(entry)?, shape: &entry.shape };
+        Ok(entry.cast.as_ref().map_or(own, Cast::offer))
+    });
     let mut offers = offers.collect::<Result<Vec<_>>>()?;
     let stored: HashSet<&str> = offers.iter().map(|offer| offer.path).collect();
     let kept: Vec<_> = present.iter().filter(|(path, _)| !stored.contains(path)).collect();
     offers.extend(kept.iter().map(|(path, leaf)| Offer { path, dtype: leaf.dtype(), shape: leaf.shape() }));
     let chosen = schema.choose(&format!("`{}`", path.display()), &offers, options.tolerance)?;
     let leaves = chosen.into_iter().zip(schema.leaves).map(|(at, leaf)| match archive.entries.get(at) {
+        Some(entry) if let Some(cast) = &entry.cast => {
+            cast.apply(&archive.read(entry, archive.dtype(entry)?)?).map_err(|error| about(path, "read", error))
+        }
         Some(entry) => archive.read(entry, leaf.dtype),
         None => Ok(kept[at - archive.entries.len()].1.clone()),
     });
@@ -95,20 +104,40 @@ pub(crate) fn load_leaves(
     Ok((leaves, LoadReport { loaded, kept, unused }))
 }
 
+/// Notes how each entry that can be read in several ways must be read to suit its leaf.
+fn fit_entries(entries: &mut [Entry], schema: &Schema, options: &LoadOptions<'_>) {
+    let signed_bytes: HashSet<&str> =
+        schema.leaves.iter().filter(|leaf| leaf.dtype == DType::I8).map(|leaf| leaf.path).collect();
+    let casts = options.tolerance.floats.then(|| Casts::new(schema));
+    for entry in entries {
+        entry.keeps_i8 = signed_bytes.contains(entry.name.as_str());
+        let (Some(casts), Ok(encoding)) = (&casts, &entry.encoding) else { continue };
+        entry.cast = casts.find(&Offer { path: &entry.name, dtype: encoding.dtype(), shape: &entry.shape });
+        if let Some(cast) = &entry.cast {
+            entry.name = cast.leaf.path.into();
+        }
+    }
+}
+
 /// The only tensor of a file, in the type that `dtype` chooses given the stored one.
-fn load_one(path: &Path, dtype: impl FnOnce(DType) -> Result<DType>) -> Result<AnyTensor> {
+fn load_one(path: &Path, dtype: impl Fn(DType) -> Result<DType>) -> Result<AnyTensor> {
     let mut archive = Archive::open(path, &LoadOptions::new())?;
     archive.entries.retain(|entry| entry.tied_to.is_none());
     let [entry] = archive.entries.as_slice() else {
         return Err(about(path, "read", error!(Format, "it holds {} tensors, not one", archive.entries.len())));
     };
-    archive.read(entry, dtype(archive.dtype(entry)?).map_err(|error| about(path, "read", error))?)
+    let chosen = |stored| dtype(stored).map_err(|error| about(path, "read", error));
+    match entry.quantization {
+        Some(each) => dequantize(each, &archive.read(entry, DType::U8)?)?.to_dtype(chosen(DType::F32)?),
+        None => archive.read(entry, chosen(archive.dtype(entry)?)?),
+    }
 }
 
 impl Tensors {
-    /// Reads every tensor of a safetensors file or a sharded checkpoint. That of a `.npy` file has the empty name.
+    /// Reads every tensor of a safetensors file, a sharded checkpoint or a GGUF file. That of a `.npy` file has the empty name.
     ///
-    /// `f64` becomes `f32`, and other integers than ours become `i32` or `i64`.
+    /// `f64` becomes `f32`, and other integers than ours become `i32` or `i64`. A quantised matrix stays so: its
+    /// blocks are named as their leaf is, `NAME.q4_0`.
     pub fn load(path: impl AsRef<Path>) -> Result<Tensors> {
         Tensors::load_with(path, LoadOptions::new())
     }

@@ -56,7 +56,7 @@ impl<'a> LoadOptions<'a> {
         Self { transpose: Some(Box::new(transpose)), ..self }
     }
 
-    /// Converts each float tensor to its leaf's float type, where otherwise a difference is an error.
+    /// Converts each float tensor to its leaf's float type or quantisation, and expands quantised ones, where otherwise a difference is an error.
     pub fn convert_floats(mut self) -> Self {
         self.tolerance.floats = true;
         self

@@ -13,6 +13,7 @@ use super::archive::{check_data, header};
 use super::stored::{Encoding, Entry};
 use super::{about, atomic};
 use crate::error::{Result, error};
+use crate::quantized::in_file_order;
 use crate::tensor::AnyTensor;
 
 /// Raised when the names or the meaning of saved leaves change.
@@ -47,7 +48,8 @@ pub(super) fn list(file: &mut File, length: u64) -> Result<Vec<Entry>> {
     let header_bytes = header(file, 8, length)?.iter().rfold(0, |bytes, &byte| bytes << 8 | u64::from(byte));
     let metadata: Metadata = serde_json::from_slice(&header(file, header_bytes, length - 8)?)
         .map_err(|error| error!(Format, "its safetensors header is damaged: {error}"))?;
-    if let Some(version) = metadata.metadata().as_ref().and_then(|fields| fields.get(VERSION_KEY))
+    let version = metadata.metadata().as_ref().and_then(|fields| fields.get(VERSION_KEY));
+    if let Some(version) = version
         && !version.parse().is_ok_and(|version: u64| version <= FORMAT_VERSION)
     {
         return Err(error!(Format, "it has format version {version}, and this release reads up to {FORMAT_VERSION}"));
@@ -57,7 +59,8 @@ pub(super) fn list(file: &mut File, length: u64) -> Result<Vec<Entry>> {
     let entries = metadata.tensors().into_iter().map(|(name, info)| {
         let encoding = TYPES.iter().find(|(dtype, _)| *dtype == info.dtype).map(|&(_, encoding)| encoding);
         let offset = start + info.data_offsets.0 as u64;
-        Entry::row_major(name, encoding.ok_or_else(|| info.dtype.to_string()), info.shape.clone(), offset)
+        let entry = Entry::row_major(name, encoding.ok_or_else(|| info.dtype.to_string()), info.shape.clone(), offset);
+        Entry { keeps_i8: version.is_some(), ..entry }
     });
     let mut entries: Vec<Entry> = entries.collect();
     entries.extend(tied(&metadata, &entries));
@@ -104,6 +107,8 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &AnyTensor)]) -> Result<()> {
     let mut header = serde_json::Value::Object(fields).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     let length = (header.len() as u64).to_le_bytes();
-    let parts = [&length[..], &header].into_iter().chain(tensors.iter().map(|(_, tensor)| tensor.as_bytes()));
+    let reordered: Vec<_> = tensors.iter().map(|(name, tensor)| in_file_order(name, tensor)).collect();
+    let data = tensors.iter().zip(&reordered).map(|((_, tensor), bytes)| bytes.as_deref().unwrap_or(tensor.as_bytes()));
+    let parts = [&length[..], &header].into_iter().chain(data);
     atomic::write(path, &parts.collect::<Vec<_>>()).map_err(|error| about(path, "write", super::io(error)))
 }

@@ -1,15 +1,18 @@
 //! One tensor as it lies in a file, and reading it piece by piece, so that there is never a second copy.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::string::String;
 use std::vec::Vec;
 
 use half::{bf16, f16};
+use tensor_abi::quantization::Quantization;
 use tensor_abi::{DType, Repr};
 
 use super::io;
 use crate::element::Element;
 use crate::error::{Result, error};
+use crate::quantized::from_rows;
+use crate::schema::casts::Cast;
 use crate::tensor::AnyTensor;
 
 /// How many elements are converted at a time.
@@ -32,7 +35,7 @@ impl Encoding {
             Repr::U8 => Encoding::Unsigned(1),
             Repr::Bool => Encoding::Bool,
             Repr::F32 | Repr::F16 => Encoding::Float(dtype.size()),
-            Repr::I32 | Repr::I64 => Encoding::Signed(dtype.size()),
+            Repr::I8 | Repr::I32 | Repr::I64 => Encoding::Signed(dtype.size()),
         }
     }
 
@@ -63,12 +66,13 @@ impl Encoding {
             Repr::F32 => u64::from((value as f32).to_bits()),
             Repr::F16 => u64::from(<f16 as Element>::from_f64(value).to_bits()),
             Repr::BF16 => u64::from(<bf16 as Element>::from_f64(value).to_bits()),
-            Repr::I32 | Repr::I64 | Repr::U8 | Repr::Bool => unreachable!("a float is read only as a float"),
+            Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => unreachable!("a float is read only as a float"),
         };
         let integer = |value: i128| {
             let fits = match dtype.repr() {
                 Repr::F32 => return Ok(u64::from((value as f32).to_bits())),
                 Repr::F16 | Repr::BF16 => return Ok(float(value as f64)),
+                Repr::I8 => i8::try_from(value).is_ok(),
                 Repr::U8 => u8::try_from(value).is_ok(),
                 Repr::I32 => i32::try_from(value).is_ok(),
                 Repr::I64 | Repr::Bool => i64::try_from(value).is_ok(),
@@ -95,6 +99,12 @@ pub(super) struct Entry {
     pub(super) tied_to: Option<String>,
     /// Or the name of a type that we cannot read, which matters only if the tensor is wanted.
     pub(super) encoding: Result<Encoding, String>,
+    /// If it is the blocks of a quantised matrix, row by row.
+    pub(super) quantization: Option<Quantization>,
+    /// Whether signed bytes are `i8`. Programs older than that type expect `i32`.
+    pub(super) keeps_i8: bool,
+    /// What fits it to a leaf of another quantisation, whose path it then has as its name.
+    pub(super) cast: Option<Cast>,
     pub(super) big_endian: bool,
     /// Of the tensor that is read.
     pub(super) shape: Vec<usize>,
@@ -108,7 +118,8 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn row_major(name: String, encoding: Result<Encoding, String>, shape: Vec<usize>, offset: u64) -> Entry {
         let (stored_name, order) = (name.clone(), (0..shape.len()).collect());
-        Entry { name, stored_name, tied_to: None, encoding, big_endian: false, order, shape, file: 0, offset }
+        let (tied_to, quantization, keeps_i8, cast, big_endian) = Default::default();
+        Entry { name, stored_name, tied_to, encoding, quantization, keeps_i8, cast, big_endian, order, shape, file: 0, offset }
     }
 
     /// The name that its elements are stored under.
@@ -121,7 +132,10 @@ impl Entry {
     }
 
     pub(super) fn transpose(&mut self) {
-        if let Some(second_last) = self.shape.len().checked_sub(2) {
+        if self.quantization.is_some() {
+            // Reading it is then refused.
+            self.order.reverse();
+        } else if let Some(second_last) = self.shape.len().checked_sub(2) {
             self.shape.swap(second_last, second_last + 1);
             self.order
                 .iter_mut()
@@ -132,6 +146,13 @@ impl Entry {
 
     /// `reader` stands at the first element.
     pub(super) fn read(&self, reader: &mut dyn Read, dtype: DType) -> Result<AnyTensor> {
+        if let Some(quantization) = self.quantization {
+            if !self.order.is_sorted() {
+                return Err(error!(Shape, "a matrix of {quantization} cannot be transposed"));
+            }
+            let mut reader = BufReader::with_capacity(4 * CHUNK, reader);
+            return from_rows(quantization, &self.shape, &mut |row| reader.read_exact(row).map_err(io));
+        }
         let encoding = self.encoding()?;
         let (same, from, to) = (encoding == Encoding::of(dtype), encoding.size(), dtype.size());
         AnyTensor::from_bytes(dtype, &self.shape, |bytes| {

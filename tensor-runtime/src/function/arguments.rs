@@ -138,7 +138,7 @@ impl Function {
                 elaborate::Init::Normal(mean, deviation) => Init::Normal(number(mean), number(deviation)),
                 elaborate::Init::Seed => Init::Seed,
             };
-            made.push((leaf.path.clone(), init.tensor(leaf.dtype, &shape, rng)?));
+            made.push((leaf.path.clone(), init.leaf((leaf.dtype, leaf.quantization), &shape, rng)?));
         }
         arguments.extend(made);
         Ok(())

@@ -22,6 +22,7 @@ pub(crate) unsafe fn inspect(step: &Inspect, sizes: &[i64], data: *const u8) -> 
                 let found = match step.dtype.repr() {
                     Repr::I64 => first_outside(elements::<i64>(data, count), bound, ignore),
                     Repr::I32 => first_outside(elements::<i32>(data, count), bound, ignore),
+                    Repr::I8 => first_outside(elements::<i8>(data, count), bound, ignore),
                     Repr::U8 => first_outside(elements::<u8>(data, count), bound, ignore),
                     Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bool => unreachable!(),
                 };

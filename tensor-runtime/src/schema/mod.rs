@@ -2,9 +2,12 @@
 #![allow(missing_docs, reason = "only the macro's output names these")]
 
 #[cfg(feature = "std")]
+pub(crate) mod casts;
+#[cfg(feature = "std")]
 pub(crate) mod matching;
 
 use tensor_abi::DType;
+use tensor_abi::quantization::Quantization;
 
 #[derive(Debug)]
 pub struct Schema {
@@ -19,6 +22,8 @@ pub struct LeafSchema {
     pub dtype: DType,
     pub shape: &'static [Number],
     pub trained: bool,
+    /// If it holds the blocks of a quantised matrix. `init` then gives the values that are quantised.
+    pub quantization: Option<Quantization>,
     pub init: Init<Number>,
 }
 

@@ -265,7 +265,6 @@ impl AnyTensor {
     }
 
     /// A tensor whose bytes `fill` writes. Any byte but 0 is `true`.
-    #[cfg(feature = "files")]
     pub(crate) fn from_bytes(
         dtype: DType,
         shape: &[usize],

@@ -4,10 +4,12 @@ use core::f64::consts::TAU;
 use std::vec::Vec;
 
 use tensor_abi::DType;
+use tensor_abi::quantization::Quantization;
 
 use super::Rng;
 use crate::element::{Element, with_element};
 use crate::error::{Result, error};
+use crate::quantized::{matrix_shape, quantize};
 use crate::schema::{Init, Schema};
 use crate::tensor::AnyTensor;
 
@@ -37,6 +39,19 @@ fn rounded<E: Element>(value: f64) -> f64 {
 }
 
 impl Init<f64> {
+    /// A leaf of this type and shape, which may be the blocks of a quantised matrix.
+    pub(crate) fn leaf(
+        self,
+        (dtype, quantization): (DType, Option<Quantization>),
+        shape: &[usize],
+        rng: &mut Rng,
+    ) -> Result<AnyTensor> {
+        match quantization {
+            Some(each) => quantize(each, &self.tensor(DType::F32, &matrix_shape(each, shape), rng)?),
+            None => self.tensor(dtype, shape, rng),
+        }
+    }
+
     pub(crate) fn tensor(self, dtype: DType, shape: &[usize], rng: &mut Rng) -> Result<AnyTensor> {
         let mut tensor = AnyTensor::zeros(dtype, shape)?;
         match self {
@@ -83,7 +98,7 @@ impl Schema {
             };
             let shape = leaf.shape_at(&sizes);
             let negative = || error!(Shape, "these sizes give `{}` of `{}` a negative extent", leaf.path, self.name);
-            init.tensor(leaf.dtype, &shape.ok_or_else(negative)?, rng)
+            init.leaf((leaf.dtype, leaf.quantization), &shape.ok_or_else(negative)?, rng)
         });
         leaves.collect()
     }

@@ -92,6 +92,13 @@ pub trait Tree: Leaves + Sized {
         assemble(Other::SCHEMA.adopt(Self::SCHEMA.name, &self.leaves())?)
     }
 
+    /// A copy as a struct with the same paths and shapes, but other float types or quantisations. This is how a model is
+    /// quantised.
+    #[cfg(feature = "std")]
+    fn cast<Other: Tree>(&self) -> Result<Other> {
+        assemble(Other::SCHEMA.cast(Self::SCHEMA.name, &self.leaves())?)
+    }
+
     /// Marks each trained leaf as [`Tensor::require_grad`] does.
     #[cfg(feature = "eager")]
     #[must_use]
@@ -107,7 +114,7 @@ pub trait Tree: Leaves + Sized {
         self.visit(&mut AnyTensor::clear_grad);
     }
 
-    /// Reads a safetensors file or a sharded checkpoint that holds exactly these leaves.
+    /// Reads a safetensors file, a sharded checkpoint or a GGUF file that holds exactly these leaves.
     #[cfg(feature = "files")]
     fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, crate::files::LoadOptions::new())

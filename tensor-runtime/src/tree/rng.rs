@@ -86,7 +86,7 @@ impl Leaves for Rng {
 }
 
 const fn scalar(path: &'static str, init: Init<Number>) -> LeafSchema {
-    LeafSchema { path, dtype: DType::I64, shape: &[], trained: false, init }
+    LeafSchema { path, dtype: DType::I64, shape: &[], trained: false, quantization: None, init }
 }
 
 impl Tree for Rng {

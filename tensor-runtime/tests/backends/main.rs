@@ -9,6 +9,7 @@ mod devices;
 #[cfg(feature = "device")]
 mod interpreter;
 mod loops;
+mod quantized;
 mod rounding;
 mod routine;
 mod sorting;

@@ -43,9 +43,9 @@ pub const OPERATORS: &[(usize, Operator)] = &[
 ];
 
 const FLOATS: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, F16, BF16];
-const INTEGERS: &[DType] = &[I32, I64, U8];
-const NUMBERS: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, I32, I64, U8];
-const ANY: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, F32, F32, F16, BF16, I32, I64, U8, Bool];
+const INTEGERS: &[DType] = &[I8, I32, I64, U8];
+const NUMBERS: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, I8, I32, I64, U8];
+const ANY: &[DType] = &[F32, F32, F32, F32, F32, F32, F32, F32, F32, F32, F16, BF16, I8, I32, I64, U8, Bool];
 
 /// `shape` with `extents` in place of `axis`.
 fn with(shape: &[Dim], axis: usize, extents: &[Dim]) -> Vec<Dim> {
@@ -138,7 +138,7 @@ fn reduce(b: &mut Builder) -> Option<Value> {
         Bool => ("X.any(Y); X.all(Y)", Bool),
         _ if empty => ("X.sum(Y); X.prod(Y)", x.dtype),
         _ if axes.len() == 1 && b.one_in(10) => ("X.argmax(Z); X.argmin(Z)", I64),
-        I32 | I64 | U8 => ("X.sum(Y); X.prod(Y); X.max(Y); X.min(Y)", x.dtype),
+        I8 | I32 | I64 | U8 => ("X.sum(Y); X.prod(Y); X.max(Y); X.min(Y)", x.dtype),
         _ => {
             let forms = "X.sum(Y); X.sum(Y); X.mean(Y); X.mean(Y); X.max(Y); X.min(Y); X.tanh().prod(Y); \
                          X.logsumexp(Y); X.var(Y, correction = 0); X.std(Y, correction = 0); X.vector_norm(Y)";

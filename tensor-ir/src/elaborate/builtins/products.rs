@@ -16,6 +16,9 @@ impl Elaborator<'_> {
     pub(super) fn product(&mut self, name: &str, values: &[Value]) -> Outcome<Tensor> {
         if name == "fused_attention" {
             return self.attention(values);
+        } else if let Some(weights) = self.weights(&values[1]).filter(|_| name == "linear") {
+            let result = self.quantized_linear(&values[0], &weights)?;
+            return self.with_bias(result, &values[2], &weights.shape[0]);
         }
         let [a, b] = self.alike(&values[..2])?[..] else { unreachable!("two were given") };
         if name == "matmul" {
@@ -30,13 +33,18 @@ impl Elaborator<'_> {
         }
         let rows = self.reshaped(a, &[Dim::product(leading), expected.clone()]);
         let columns = Tensor { id: self.graph.transpose(b.id), ..b };
-        let mut result = self.contract(rows, columns)?;
-        if !matches!(values[2], Value::None) {
-            let bias = self.tensor(&values[2])?;
-            let bias = self.stretched(bias, std::slice::from_ref(outputs), "add the bias", "to outputs of")?;
-            result = self.elementwise(MapOp::Add, &[result.into(), bias.into()], "+")?;
-        }
+        let result = self.contract(rows, columns)?;
+        let result = self.with_bias(result, &values[2], outputs)?;
         Ok(self.reshaped(result, &joined(leading, std::slice::from_ref(outputs))))
+    }
+
+    fn with_bias(&mut self, result: Tensor, bias: &Value, outputs: &Dim) -> Outcome<Tensor> {
+        if matches!(bias, Value::None) {
+            return Ok(result);
+        }
+        let bias = self.tensor(bias)?;
+        let bias = self.stretched(bias, std::slice::from_ref(outputs), "add the bias", "to outputs of")?;
+        self.elementwise(MapOp::Add, &[result.into(), bias.into()], "+")
     }
 
     fn matmul(&mut self, a: Tensor, b: Tensor) -> Outcome<Tensor> {

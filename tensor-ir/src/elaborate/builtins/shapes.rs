@@ -17,7 +17,10 @@ fn sizes(list: &Value) -> Vec<Dim> {
 impl Elaborator<'_> {
     /// A constant has no axes.
     pub(super) fn shape_of(&self, value: &Value) -> Shape {
-        if let Value::Tensor(tensor) = value { self.shape(*tensor) } else { Arc::new([]) }
+        match value {
+            Value::Tensor(tensor) => self.shape(*tensor),
+            _ => self.weights(value).map_or(Arc::new([]), |weights| weights.shape),
+        }
     }
 
     pub(super) fn measure(&mut self, name: &str, values: &[Value]) -> Outcome<Value> {

@@ -55,7 +55,7 @@ fn stored(dtype: DType) -> &'static str {
     match dtype.repr() {
         Repr::F16 | Repr::BF16 => "u16",
         Repr::Bool => "u8",
-        Repr::F32 | Repr::I32 | Repr::I64 | Repr::U8 => dtype.name(),
+        Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => dtype.name(),
     }
 }
 
@@ -152,7 +152,7 @@ impl Printer<'_> {
                     let value = match dtype.repr() {
                         Repr::F16 | Repr::BF16 => format!("rt::math::to_{dtype}({})", name(*value)),
                         Repr::Bool => format!("{} as u8", name(*value)),
-                        Repr::F32 | Repr::I32 | Repr::I64 | Repr::U8 => name(*value),
+                        Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => name(*value),
                     };
                     self.line(format!("*{} = {value};", self.address(memory, index)));
                 }
@@ -182,7 +182,7 @@ impl Printer<'_> {
                 match dtype.repr() {
                     Repr::F16 | Repr::BF16 => format!("rt::math::from_{dtype}(*{address})"),
                     Repr::Bool => format!("*{address} != 0"),
-                    Repr::F32 | Repr::I32 | Repr::I64 | Repr::U8 => format!("*{address}"),
+                    Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => format!("*{address}"),
                 }
             }
             Expr::Map(op, operands) => {
@@ -265,7 +265,7 @@ impl Printer<'_> {
             _ if lanes.varying.contains(&value) => name(value),
             Repr::Bool => format!("S::mask_splat({})", name(value)),
             Repr::F32 | Repr::F16 | Repr::BF16 => format!("S::splat({})", name(value)),
-            Repr::I32 | Repr::I64 | Repr::U8 => unreachable!("no vector holds integers"),
+            Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => unreachable!("no vector holds integers"),
         }
     }
 

@@ -82,7 +82,7 @@ pub fn scalar(op: MapOp, x: &[String], operand: DType) -> String {
         (Div | Rem, _) => format!("if {b} == 0 {{ 0 }} else {{ {a}.wrapping_{}({b}) }}", op.name()),
         (Max | Min, _) => format!("{a}.{}({b})", op.name()),
         (Add | Sub | Mul, _) => format!("{a}.wrapping_{}({b})", op.name()),
-        (Neg, _) | (Abs, DType::I32 | DType::I64) => format!("{a}.wrapping_{}()", op.name()),
+        (Neg, _) | (Abs, DType::I8 | DType::I32 | DType::I64) => format!("{a}.wrapping_{}()", op.name()),
         (Abs, DType::U8) => a.clone(),
         (Abs | Cast(_) | Floor | Ceil | Round | Sqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Erf | Pow, _) => {
             unreachable!("{op:?} takes no {operand}")

@@ -3,6 +3,7 @@
 use tensor_abi::{DType, Repr};
 
 use super::{Builder, Lanes};
+use super::operators::wrap_to_i8;
 use crate::dim::Dim;
 use crate::gpu::form::{Access, Expr, Memory, Stmt, Type, VECTOR_BYTES, Variable};
 use crate::lower::Pointer;
@@ -46,6 +47,7 @@ fn unpack(words: &[Expr], dtype: DType, position: usize) -> Expr {
         Repr::BF16 if shift == 0 => word.shift_left(16).bitcast(Type::F32),
         Repr::BF16 => (word & Expr::bits(0xffff_0000)).bitcast(Type::F32),
         Repr::F16 => Expr::call("from_f16", Type::F32, &[&field()]),
+        Repr::I8 => wrap_to_i8(field().bitcast(Type::I32)),
         Repr::U8 => field().bitcast(Type::I32),
         Repr::Bool => !field().equals(Expr::bits(0)),
     }
@@ -71,6 +73,7 @@ pub fn pack(values: &[Expr], dtype: DType) -> Vec<Expr> {
             values.chunks(2).map(pair).collect()
         }
         Repr::F16 => fields(&|x| Expr::call("to_f16", Type::U32, &[x])),
+        Repr::I8 => fields(&|x| x.bitcast(Type::U32) & Expr::bits(255)),
         Repr::U8 => fields(&|x| x.bitcast(Type::U32)),
         Repr::Bool => fields(&|x| x.convert(Type::U32)),
     }

@@ -9,6 +9,11 @@ pub fn identity(op: ReduceOp, dtype: DType) -> Expr {
     Expr::scalar(op.identity(dtype), dtype)
 }
 
+/// The `i8` that has the low byte of an `i32`.
+pub fn wrap_to_i8(x: Expr) -> Expr {
+    (x.clone() & 127) - (x & 128)
+}
+
 /// `x`, which is a `from`, as a `to`.
 pub fn cast(x: &Expr, from: DType, to: DType) -> Expr {
     let call = |function, ty, x: &Expr| Expr::call(function, ty, &[x]);
@@ -22,11 +27,13 @@ pub fn cast(x: &Expr, from: DType, to: DType) -> Expr {
         (_, Repr::Bool) => map(MapOp::Ne, from, &[x, &Expr::scalar(Scalar::Int(0), from)]),
         (Type::F32, Repr::I32) => call("i32_of_f32", Type::I32, x),
         (Type::F32, Repr::I64) => call("i64_of_f32", Type::I64, x),
+        (Type::F32, Repr::I8) => call("i32_of_f32", Type::I32, x).max(-128).min(127),
         (Type::F32, Repr::U8) => call("i32_of_f32", Type::I32, x).max(0).min(255),
         (Type::I64, Repr::F32) => call("f32_of_i64", Type::F32, x),
         (Type::I64, Repr::I32) => call("low_word", Type::U32, x).bitcast(Type::I32),
         (Type::Bool, Repr::F32 | Repr::I32) | (Type::I32, Repr::F32) => x.convert(Type::of(to)),
         (_, Repr::I64) => call("i64_of_i32", Type::I64, &cast(x, from, DType::I32)),
+        (_, Repr::I8) => wrap_to_i8(cast(x, from, DType::I32)),
         (_, Repr::U8) => cast(x, from, DType::I32) & 255,
         (Type::U32, Repr::F32 | Repr::I32) => unreachable!("no element is held as raw bits"),
     }
@@ -37,7 +44,11 @@ pub fn map(op: MapOp, dtype: DType, x: &[&Expr]) -> Expr {
     use MapOp::*;
     let library = || {
         let result = Expr::apply(Operator::Map(op), Type::of(op.result(dtype)), x);
-        if dtype == DType::U8 { result & 255 } else { result }
+        match dtype {
+            DType::I8 => wrap_to_i8(result),
+            DType::U8 => result & 255,
+            _ => result,
+        }
     };
     match (op, Type::of(dtype)) {
         (Cast(to), _) => cast(x[0], dtype, to),

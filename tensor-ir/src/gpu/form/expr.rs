@@ -24,7 +24,7 @@ impl Type {
     pub fn of(dtype: DType) -> Type {
         match dtype.repr() {
             Repr::F32 | Repr::F16 | Repr::BF16 => Type::F32,
-            Repr::I32 | Repr::U8 => Type::I32,
+            Repr::I32 | Repr::I8 | Repr::U8 => Type::I32,
             Repr::I64 => Type::I64,
             Repr::Bool => Type::Bool,
         }

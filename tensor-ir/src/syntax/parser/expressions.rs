@@ -321,7 +321,7 @@ fn number(text: &str, span: Span) -> Option<ExprKind> {
         .iter()
         .find_map(|&(prefix, radix)| Some((radix, text.strip_prefix(prefix).filter(|rest| *rest != "f16")?)))
         .unwrap_or((10, &text));
-    let suffixes = ["i32", "i64", "u8", "usize", "isize", "bf16", "f16", "f32"];
+    let suffixes = ["i8", "i32", "i64", "u8", "usize", "isize", "bf16", "f16", "f32"];
     let suffix = suffixes[..if radix == 16 { 5 } else { 8 }].iter().find(|suffix| text.ends_with(**suffix));
     let digits = &text[..text.len() - suffix.map_or(0, |suffix| suffix.len())];
     let kind = if radix == 10 && digits.contains(['.', 'e', 'E']) {

@@ -232,10 +232,11 @@ fn conversion(from: DType, to: DType) -> &'static Routines {
         (F32, F16) => &float::TO_F16,
         (F32, BF16) => &float::TO_BF16,
         (I32, I64) => &integer::FROM_I32,
+        (I8, I64) => &integer::FROM_I8,
         (U8 | Bool, I64) => &integer::FROM_U8,
         (F32, I64) => &integer::FROM_F32,
         (I64, I32) => &integer::TO_I32,
-        (I64, U8 | Bool) => &integer::TO_U8,
+        (I64, I8 | U8 | Bool) => &integer::TO_U8,
         (I64, F32) => &integer::TO_F32,
         _ => unreachable!("lowering converts {from} to {to} in several steps"),
     }

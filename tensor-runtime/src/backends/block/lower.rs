@@ -247,7 +247,7 @@ impl Lowering<'_> {
             return self.binary(MapOp::Ne, value, zero);
         }
         let mut value = self.convert(value, wide(to));
-        if from.is_float() && matches!(to, DType::I32 | DType::U8) {
+        if from.is_float() && matches!(to, DType::I32 | DType::I8 | DType::U8) {
             value = self.saturate(value, to);
         }
         self.convert(value, to)
@@ -350,7 +350,7 @@ impl Lowering<'_> {
         for statement in &sweep.body {
             let Stmt::Reduce { op, result, .. } = statement else { continue };
             let (mut value, dtype) = (self.values[result], self.kernel.dtype(*result));
-            if matches!(dtype, DType::I32 | DType::U8) {
+            if matches!(dtype, DType::I32 | DType::I8 | DType::U8) {
                 // The extreme of no elements is the narrow type's.
                 if matches!(op, ReduceOp::Max | ReduceOp::Min) {
                     value = self.saturate(value, dtype);

@@ -134,7 +134,7 @@ impl Translator<'_> {
         match self.function.dtype(temp).repr() {
             Repr::F32 => self.lanes_of([a, b, c, d], F32X4),
             Repr::Bool => self.lanes_of([a.wrapping_neg(); 4], I32X4),
-            Repr::F16 | Repr::BF16 | Repr::I32 | Repr::I64 | Repr::U8 => {
+            Repr::F16 | Repr::BF16 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => {
                 self.builder.ins().iconst(I64, i64::from_ne_bytes(bytes))
             }
         }

@@ -167,6 +167,7 @@ impl Application<'_, '_> {
                     let dtype = numeric.find(|&dtype| dtype != DType::Bool).unwrap_or(self.dtype);
                     let misfit = |_| error!(Type, "{whole} does not fit {dtype}");
                     match dtype {
+                        DType::I8 => Tensor::scalar(i8::try_from(whole).map_err(misfit)?).any,
                         DType::U8 => Tensor::scalar(u8::try_from(whole).map_err(misfit)?).any,
                         DType::I32 => Tensor::scalar(i32::try_from(whole).map_err(misfit)?).any,
                         _ if dtype.is_float() => Tensor::scalar(whole as f32).any,

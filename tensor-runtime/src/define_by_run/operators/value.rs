@@ -108,6 +108,7 @@ numbers! {
     bf16 => f32, |value| Value::FloatOperand(f32::from(value));
     i64 => i64, Value::WholeOperand;
     i32 => i64, |value| Value::WholeOperand(i64::from(value));
+    i8 => i64, |value| Value::WholeOperand(i64::from(value));
     u8 => i64, |value| Value::WholeOperand(i64::from(value));
     bool => bool, Value::Bool;
 }

@@ -1,0 +1,38 @@
+//! Products with block-quantised weights, whose layout `tensor_abi::quantization` describes.
+//!
+//! The input is first rounded to eight bits, so that sums within a group are of integers. They are exact, and so every
+//! instruction set and every number of rows gives the same bits.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `weights` | Reads codes and scales, sixteen rows to a vector |
+//! | `input` | Rounds the input |
+//! | `dot` | Each processor's instructions for sums of products of bytes |
+//! | `tile` | The inner loops of the product |
+//! | `product` | One task of the product, and the choice of instructions |
+//! | `decode` | What needs the weights as floats: rows by index, and the product with the transpose |
+//!
+//! The unsafe functions within have the contract of a kernel: their arguments are those that the compiler's
+//! `routines/quantized` describes.
+#![allow(unsafe_op_in_unsafe_fn, reason = "every function here works on raw operands under that one contract")]
+#![allow(clippy::missing_safety_doc, reason = "the contract is stated once, above")]
+#![allow(clippy::needless_range_loop, reason = "arrays of registers are indexed in step, and must unroll")]
+
+mod decode;
+mod dot;
+mod input;
+mod product;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod weights;
+
+pub use decode::{quantized_rows, quantized_transposed};
+pub use input::round_to_bytes;
+pub use product::quantized_product;
+
+/// The argument at `position`, which is an address.
+#[inline(always)]
+unsafe fn buffer<T>(arguments: *const usize, position: usize) -> *mut T {
+    core::ptr::with_exposed_provenance_mut(*arguments.add(position))
+}

@@ -1,0 +1,183 @@
+//! The inner loops of the product: rows of the rounded input against panels of weights.
+
+use tensor_abi::quantization::{Block, GROUP, PANEL, Quantization, STATISTICS, STEPS, TILE_ROWS, UNPACKED_BYTES};
+
+use super::dot::Dot;
+use super::weights::{Group, Packed};
+use crate::simd::{LANES, Simd};
+
+const CACHE_LINE: usize = 64;
+/// How far ahead of a single row the weights are fetched. The processor's own prefetching stops at each page.
+const PREFETCH_BYTES: usize = 2048;
+
+/// Some columns of some rows of the input, against the same columns of the weights.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub codes: *const i8,
+    pub statistics: *const f32,
+    /// The groups from one row of the input to the next.
+    pub input_stride: usize,
+    pub rows: usize,
+    pub groups: usize,
+    /// The blocks of one panel for [`single`], or unpacked panels one after another for [`tiles`].
+    pub weights: *const u8,
+    /// The weights that will be unpacked next, and their bytes. They need not be valid.
+    pub upcoming: (*const u8, usize),
+    pub out: *mut f32,
+    pub out_stride: usize,
+    /// How many of the panels' lanes are outputs.
+    pub outputs: usize,
+    /// Whether to go on from the sums that `out` holds.
+    pub accumulate: bool,
+}
+
+/// A group after [`unpack`].
+#[derive(Clone, Copy)]
+struct Unpacked(*const f32);
+
+impl<S: Simd> Group<S> for Unpacked {
+    #[inline(always)]
+    unsafe fn codes(self, step: usize) -> S::Int {
+        S::load_int(self.0.add(step * LANES).cast())
+    }
+
+    #[inline(always)]
+    unsafe fn scale(self, which: usize) -> S::Float {
+        S::load(self.0.add((STEPS + which) * LANES))
+    }
+}
+
+/// Gives each code of a panel's `groups` a byte, and each scale a float.
+#[inline(always)]
+pub unsafe fn unpack<D: Dot>(block: &'static Block, from: *const u8, groups: usize, to: *mut u8) {
+    for number in 0..groups {
+        let (group, to) = (Packed::at(block, from, number, D::UNSIGNED), to.add(number * UNPACKED_BYTES).cast::<f32>());
+        for step in 0..STEPS {
+            D::S::store_int(to.add(step * LANES).cast(), Group::<D::S>::codes(group, step));
+        }
+        for which in 0..2 {
+            D::S::store(to.add((STEPS + which) * LANES), Group::<D::S>::scale(group, which));
+        }
+    }
+}
+
+/// One row against one panel, which is unpacked in registers as it streams in. `Q` is the quantisation's number.
+#[inline(always)]
+pub unsafe fn single<D: Dot, const Q: usize>(pass: &Pass) {
+    let block = const { Quantization::ALL[Q].block() };
+    let group_bytes = block.bytes * PANEL / block.groups();
+    let mut sums = [[start::<D::S>(pass, 0, 0)]];
+    for number in 0..pass.groups {
+        for line in 0..group_bytes.div_ceil(CACHE_LINE) {
+            D::S::prefetch(pass.weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
+        }
+        let group = Packed::at(block, pass.weights, number, D::UNSIGNED);
+        add_group::<D, _, 1, 1>(&mut sums, block, [group], pass, [number]);
+    }
+    finish::<D::S>(pass, 0, 0, sums[0][0]);
+}
+
+/// Any number of rows against `V` unpacked panels.
+#[inline(always)]
+pub unsafe fn tiles<D: Dot, const Q: usize, const V: usize>(pass: &Pass) {
+    let block = const { Quantization::ALL[Q].block() };
+    let (mut upcoming, bytes) = pass.upcoming;
+    let bytes_per_group = bytes.div_ceil((pass.rows.div_ceil(TILE_ROWS) * pass.groups).max(1));
+    for first in (0..pass.rows).step_by(TILE_ROWS) {
+        let (mut inputs, mut sums) = ([0; TILE_ROWS], [[D::S::splat(0.0); V]; TILE_ROWS]);
+        for r in 0..TILE_ROWS {
+            // The last tile repeats a row in place of those that it lacks.
+            let row = (first + r).min(pass.rows - 1);
+            inputs[r] = row * pass.input_stride;
+            for v in 0..V {
+                sums[r][v] = start::<D::S>(pass, row, v);
+            }
+        }
+        for number in 0..pass.groups {
+            D::S::prefetch(upcoming);
+            upcoming = upcoming.wrapping_add(bytes_per_group);
+            let mut groups = [Unpacked(pass.weights.cast()); V];
+            for v in 0..V {
+                groups[v].0 = groups[v].0.byte_add((v * pass.groups + number) * UNPACKED_BYTES);
+            }
+            add_group::<D, _, TILE_ROWS, V>(&mut sums, block, groups, pass, inputs);
+            for input in &mut inputs {
+                *input += 1;
+            }
+        }
+        for r in 0..TILE_ROWS {
+            for v in 0..V {
+                finish::<D::S>(pass, (first + r).min(pass.rows - 1), v, sums[r][v]);
+            }
+        }
+    }
+}
+
+/// Adds one group of each of `V` panels times one group of each of `R` rows. `inputs` are the numbers of the latter.
+#[inline(always)]
+unsafe fn add_group<D: Dot, G: Group<D::S>, const R: usize, const V: usize>(
+    sums: &mut [[<D::S as Simd>::Float; V]; R],
+    block: &Block,
+    groups: [G; V],
+    pass: &Pass,
+    inputs: [usize; R],
+) {
+    let (steps, is_narrow) = (STEPS / block.parts(), D::NARROW && block.bits < 8);
+    // Each step adds at most 2 * 127 * (2^bits - 1) to a sum of 16 bits.
+    let run = if is_narrow { 128 >> block.bits } else { steps };
+    for part in 0..block.parts() {
+        let mut dots = [[D::S::int_splat(0); V]; R];
+        for number in 0..steps / run {
+            let mut partial = [[D::S::int_splat(0); V]; R];
+            for step in 0..run {
+                let step = part * steps + number * run + step;
+                for v in 0..V {
+                    let codes = groups[v].codes(step);
+                    for r in 0..R {
+                        let four = pass.codes.add(inputs[r] * GROUP + 4 * step).cast::<i32>().read_unaligned();
+                        partial[r][v] = D::add(partial[r][v], codes, four, block.bits);
+                    }
+                }
+            }
+            for r in 0..R {
+                for v in 0..V {
+                    let wide = if is_narrow { D::widen(partial[r][v]) } else { partial[r][v] };
+                    dots[r][v] = D::S::int_add(dots[r][v], wide);
+                }
+            }
+        }
+        for v in 0..V {
+            let scale = groups[v].scale(part);
+            for r in 0..R {
+                let statistics = pass.statistics.add(inputs[r] * STATISTICS);
+                let mut dot = D::S::from_int(dots[r][v]);
+                if block.has_minimum() {
+                    sums[r][v] = D::S::fma(groups[v].scale(1), D::S::splat(*statistics.add(1)), sums[r][v]);
+                } else if block.bits < 8 || D::UNSIGNED {
+                    // Both are whole numbers below 2^24, so this is exact.
+                    dot = D::S::sub(dot, D::S::splat(*statistics.add(2 + part)));
+                }
+                sums[r][v] = D::S::fma(dot, D::S::mul(scale, D::S::splat(*statistics)), sums[r][v]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn start<S: Simd>(pass: &Pass, row: usize, panel: usize) -> S::Float {
+    let at = pass.out.wrapping_add(row * pass.out_stride + panel * PANEL);
+    match pass.outputs.saturating_sub(panel * PANEL) {
+        _ if !pass.accumulate => S::splat(0.0),
+        LANES.. => S::load(at),
+        count => S::load_partial(at, count),
+    }
+}
+
+#[inline(always)]
+unsafe fn finish<S: Simd>(pass: &Pass, row: usize, panel: usize, sums: S::Float) {
+    let at = pass.out.wrapping_add(row * pass.out_stride + panel * PANEL);
+    match pass.outputs.saturating_sub(panel * PANEL) {
+        LANES.. => S::store(at, sums),
+        count => S::store_partial(at, sums, count),
+    }
+}

@@ -1,0 +1,173 @@
+//! Compiles `llama.tensor` for a checkpoint's sizes and types, and keeps track of what is in the cache.
+
+use std::collections::HashSet;
+
+use tensor_dsl::{DType, Executor, Function, Module, Quantization, Rng, Tensor, Tensors};
+
+use crate::checkpoint::Architecture;
+use crate::support::Result;
+
+/// A block's matrices, in the order of its generic parameters.
+const MATRICES: [&str; 7] = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
+const TABLE: &str = "model.token_embd.weight";
+const OUTPUT: &str = "model.output.weight";
+
+/// The most tokens of one call. More would take more memory, and no less time.
+const BATCH: usize = 128;
+
+/// Which function of `llama.tensor` is compiled.
+#[derive(Clone, Copy)]
+pub enum Task {
+    Predict,
+    Score,
+}
+
+pub struct Model {
+    function: Function,
+    executor: Executor,
+    arguments: Tensors,
+    results: Tensors,
+    /// The tokens whose keys and values the cache holds.
+    cached: Vec<u32>,
+    /// The most that it can.
+    pub context: usize,
+}
+
+/// Quantises each matrix of floats whose rows are whole blocks.
+pub fn quantize(weights: &mut Tensors, quantization: Quantization) -> Result {
+    let suits = |shape: &[usize]| matches!(shape, [_, columns] if columns % quantization.block_size() == 0);
+    let matrices = weights.iter().filter(|(_, tensor)| tensor.dtype().is_float() && suits(tensor.shape()));
+    for name in matrices.map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
+        weights.quantize(&name, quantization)?;
+    }
+    Ok(())
+}
+
+/// The element type of a matrix, as the language spells it.
+fn type_of(weights: &Tensors, name: &str) -> Result<&'static str> {
+    let float = || weights.get(name).map(|matrix| matrix.dtype()).filter(|dtype| dtype.is_float()).map(DType::name);
+    let found = weights.quantization(name).map(Quantization::name).or_else(float);
+    found.ok_or_else(|| format!("the checkpoint has no matrix `{}`", name.trim_start_matches("model.")).into())
+}
+
+fn module(architecture: &Architecture, weights: &Tensors, context: usize) -> Result<Module> {
+    let mut blocks = String::new();
+    for layer in 0..architecture.layers {
+        let types = MATRICES.iter().map(|matrix| type_of(weights, &format!("model.blk.{layer}.{matrix}.weight")));
+        blocks += &format!("Block<{}>,\n", types.collect::<Result<Vec<_>>>()?.join(", "));
+    }
+    let (table, output) = (type_of(weights, TABLE)?, type_of(weights, OUTPUT).ok());
+    let types = format!("type Table = {table};\ntype Output = {};\ntype Blocks = ({blocks});", output.unwrap_or(table));
+    let mut module = Module::parse(&[include_str!("llama.tensor"), &types].concat())?;
+
+    let rows = weights.iter().find(|(name, _)| name.starts_with(TABLE)).and_then(|(_, table)| table.shape().first());
+    let &Architecture { width, hidden, layers, heads, key_heads, head_width, .. } = architecture;
+    for (name, size) in [
+        ("VOCAB", rows.copied().unwrap_or_default()),
+        ("WIDTH", width),
+        ("HIDDEN", hidden),
+        ("LAYERS", layers),
+        ("HEADS", heads),
+        ("KEY_HEADS", key_heads),
+        ("HEAD_WIDTH", head_width),
+        ("CONTEXT", context),
+    ] {
+        module.set_const(name, size)?;
+    }
+    module.set_const("EPS", architecture.eps)?;
+    module.set_const("TIED", output.is_none())?;
+    module.set_const("NEIGHBOURS", architecture.neighbours)?;
+    Ok(module)
+}
+
+impl Model {
+    pub fn new(architecture: &Architecture, mut weights: Tensors, task: Task, context: usize, mut executor: Executor) -> Result<Model> {
+        let mut frequencies: Vec<f32> = architecture.frequencies.iter().map(|&each| each as f32).collect();
+        // This is how a GGUF file says that its model was stretched to a longer context.
+        if let Some(divisors) = weights.remove("model.rope_freqs.weight") {
+            frequencies.iter_mut().zip(divisors.typed::<f32>()?.as_slice()).for_each(|(each, divisor)| *each /= divisor);
+        }
+        weights.insert("model.frequencies", frequencies.into_iter().collect::<Tensor>());
+        let vectors = weights.iter().filter(|(_, tensor)| tensor.shape().len() == 1);
+        let vectors = vectors.map(|(name, vector)| Ok((name.to_string(), vector.to_dtype(DType::F32)?)));
+        weights.extend(vectors.collect::<Result<Vec<_>>>()?);
+
+        let name = match task {
+            Task::Predict => "predict",
+            Task::Score => "score",
+        };
+        let function = module(architecture, &weights, context)?.function(name)?;
+        // A tensor that is left over, such as a bias, would change what the model computes.
+        let leaves: HashSet<String> = function.arguments()?.remove(0).leaves.into_iter().map(|leaf| leaf.path).collect();
+        if let Some((extra, _)) = weights.iter().find(|(name, _)| !leaves.contains(*name)) {
+            return Err(format!("the checkpoint has `{}`, which is no part of a Llama", &extra["model.".len()..]).into());
+        }
+        weights.iter().for_each(|(_, leaf)| executor.bind_tensor(leaf));
+        function.init("cache", &mut weights, &mut Rng::seed(0))?;
+        executor.prepare(&function)?;
+        Ok(Model { function, executor, arguments: weights, results: Tensors::new(), cached: Vec::new(), context })
+    }
+
+    fn give(&mut self, name: &str, tokens: &[u32]) {
+        self.arguments.insert(name, tokens.iter().map(|&token| i64::from(token)).collect::<Tensor<i64>>());
+    }
+
+    /// Runs the function on tokens that follow those in the cache.
+    fn append(&mut self, tokens: &[u32]) -> Result<&[f32]> {
+        self.give("tokens", tokens);
+        self.arguments.insert_size("past", self.cached.len());
+        self.function.call_into(&mut self.executor, &mut self.arguments, &mut self.results)?;
+        self.cached.extend(tokens);
+        Ok(self.results.tensor::<f32>("out")?.as_slice())
+    }
+
+    fn check_length(&self, tokens: &[u32]) -> Result {
+        match tokens.len() {
+            0 => Err("the text is empty".into()),
+            length if length > self.context => {
+                Err(format!("the text has {length} tokens, and the context holds {}; see --context", self.context).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The logits of the token that follows `tokens`. Those that the last call began with are not read again.
+    pub fn predict(&mut self, tokens: &[u32]) -> Result<&[f32]> {
+        self.check_length(tokens)?;
+        let shared = self.cached.iter().zip(&tokens[..tokens.len() - 1]).take_while(|(a, b)| a == b).count();
+        self.cached.truncate(shared);
+        for batch in tokens[shared..].chunks(BATCH) {
+            self.append(batch)?;
+        }
+        Ok(self.results.tensor::<f32>("out")?.as_slice())
+    }
+
+    pub fn forget(&mut self) {
+        self.cached.clear();
+    }
+
+    /// The exponential of the mean loss of each token but the first, given all before it.
+    pub fn perplexity(&mut self, tokens: &[u32]) -> Result<f64> {
+        self.check_length(tokens)?;
+        self.forget();
+        let (next, mut total) = (&tokens[1..], 0.0);
+        for (batch, next) in tokens[..next.len()].chunks(BATCH).zip(next.chunks(BATCH)) {
+            self.give("next", next);
+            total += f64::from(self.append(batch)?[0]);
+        }
+        Ok((total / next.len().max(1) as f64).exp())
+    }
+
+    pub fn profile(&mut self) -> Result {
+        let Model { function, executor, arguments, results, .. } = self;
+        let p = executor.profile(function, |e| (0..20).try_for_each(|_| function.call_into(e, arguments, results)))?;
+        let mut by = std::collections::BTreeMap::new();
+        for l in &p.launches {
+            let e = by.entry((l.lines.iter().map(|x| x.1).collect::<Vec<_>>(), l.kind, l.kernel)).or_insert((0, 0.0, 0));
+            *e = (e.0 + 1, e.1 + l.time.as_secs_f64() * 1e6, e.2 + l.bytes);
+        }
+        for (k, v) in by { if v.1 > p.total().as_secs_f64() * 2e3 { println!("{k:?} x{} {:.0} us {:.1} GB/s", v.0, v.1, v.2 as f64 / v.1 / 1e3); } }
+        println!("total {:?} {} launches", p.total(), p.launches.len());
+        Ok(())
+    }
+}

@@ -5,6 +5,7 @@ mod executors;
 mod files;
 mod heap;
 mod operators;
+mod quantized;
 mod recording;
 mod run_time;
 mod tensors;

@@ -6,7 +6,7 @@ use super::facts::Facts;
 use super::region::Region;
 use super::stage::{Call, SlotOffset};
 use crate::dim::Dim;
-use crate::graph::{Callee, Graph, Id, Layout, Op, Run, Scalar, Stored, matrix_runs};
+use crate::graph::{Callee, Graph, Grid, Id, Layout, Op, Run, Scalar, Stored, matrix_runs};
 use crate::routines::attention::{AttentionGrad, AttentionOptions};
 
 /// A value that must be held before the routine `id` can read its operands where they lie.
@@ -78,7 +78,6 @@ impl Region<'_> {
 
     /// A call of the routine's code for the CPU, writing to `results`.
     pub(super) fn call(&self, id: Id, callee: &Callee, results: &[SlotOffset]) -> Call {
-        let code = callee.cpu().expect("a routine without code has been decomposed");
         let (mut buffers, mut operands) = (Vec::new(), Vec::new());
         for &operand in &self.graph[id].inputs {
             let (buffer, layout) = self.locate(operand);
@@ -86,9 +85,11 @@ impl Region<'_> {
             operands.push(stored(self.graph, operand, layout, false));
         }
         buffers.extend_from_slice(results);
-        let grid = code.grid(&operands);
+        // A routine that has only shaders reaches no CPU.
+        let no_grid = Grid { tasks: Dim::ZERO, work: Dim::ZERO, scratch: Dim::ZERO, sizes: Vec::new() };
+        let (function, grid) = callee.cpu().map_or(("", no_grid), |code| (code.function(), code.grid(&operands)));
         let layouts = operands.into_iter().map(|operand| operand.layout).collect();
-        Call { name: callee.name(), function: code.function(), buffers, layouts, grid }
+        Call { name: callee.name(), function, buffers, layouts, grid }
     }
 
     /// Attention or its gradient, writing its contiguous fields to `results`.

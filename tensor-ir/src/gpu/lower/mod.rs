@@ -5,6 +5,7 @@ mod elements;
 mod finish;
 mod map;
 mod prefix;
+mod quantized;
 mod rows;
 mod scatter;
 mod sort;
@@ -28,10 +29,11 @@ use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, inspection_la
 use crate::options::Precision;
 use crate::routines::argsort::Argsort;
 use crate::routines::attention::AttentionOptions;
+use crate::routines::quantized::Quantized;
 
 /// Whether a routine has shaders of its own. Any other is decomposed.
 pub fn has_shaders(callee: &Callee) -> bool {
-    AttentionOptions::is_everywhere(callee) || callee.downcast::<Argsort>().is_some()
+    AttentionOptions::is_everywhere(callee) || callee.downcast::<Argsort>().is_some() || callee.downcast::<Quantized>().is_some()
 }
 
 /// The threads of a workgroup, where nothing asks for another number. Every device allows as many.
@@ -133,6 +135,11 @@ impl<'a> GpuLowering<'a> {
                 let [operand, result] = [0, 1].map(|at| Locator(region).pointer(&call.buffers[at]));
                 let (node, shape) = (routine.node, &region.graph[region.graph[routine.node].inputs[0]].shape);
                 sort::Sort { context, routine: argsort, node, shape, operand, result }.launches(workspace)
+            }
+            Kind::Call(call) if let Some(own) = region.graph[routine.node].op.routine() => {
+                let pointers = [0, 1, 2].map(|at| Locator(region).pointer(&call.buffers[at]));
+                let operands = region.graph.nodes(&region.graph[routine.node].inputs);
+                vec![quantized::quantized(context, own, &operands, &pointers)]
             }
             Kind::Scatter(axis, span) => vec![scatter::scatter(context, region, routine, *axis, span)],
             Kind::Cumsum(span) => prefix::prefix_sum(context, region, routine, span, workspace),

@@ -1,8 +1,9 @@
 //! Each processor's instructions for sums of products of bytes.
 
-use crate::simd::{LANES, Portable, Simd};
+use crate::simd::{Arithmetic, LANES, Portable, Simd};
 
-pub type Int<D> = <<D as Dot>::S as Simd>::Int;
+pub type Float<D> = <<D as Dot>::S as Arithmetic>::Float;
+pub type Int<D> = <<D as Dot>::S as Arithmetic>::Int;
 
 /// Adds to each lane the products of its four codes with four signed bytes that all lanes share. Those are never -128.
 pub trait Dot {
@@ -17,6 +18,13 @@ pub trait Dot {
 
     #[inline(always)]
     unsafe fn widen(sums: Int<Self>) -> Int<Self> {
+        sums
+    }
+
+    /// `sums`, computed before whatever is pinned next. Where adding is an instruction of its own, the compiler otherwise
+    /// sums one row of a tile after another, and keeps the weights on the stack meanwhile.
+    #[inline(always)]
+    unsafe fn pin(sums: Int<Self>) -> Int<Self> {
         sums
     }
 }
@@ -50,6 +58,15 @@ mod x86 {
     /// AVX2 adds neighbouring products of an unsigned and a signed byte in 16 bits.
     pub struct Pairs;
 
+    /// It emits no instruction.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn pinned(mut sums: __m256i) -> __m256i {
+        #[cfg(not(miri))]
+        core::arch::asm!("/* {} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags));
+        sums
+    }
+
     impl Pairs {
         #[inline(always)]
         unsafe fn add_half(sums: __m256i, codes: __m256i, inputs: __m256i, bits: u32) -> __m256i {
@@ -80,6 +97,11 @@ mod x86 {
         #[inline(always)]
         unsafe fn widen(sums: [__m256i; 2]) -> [__m256i; 2] {
             [Self::widen_half(sums[0]), Self::widen_half(sums[1])]
+        }
+
+        #[inline(always)]
+        unsafe fn pin(sums: [__m256i; 2]) -> [__m256i; 2] {
+            [pinned(sums[0]), pinned(sums[1])]
         }
     }
 

@@ -2,9 +2,9 @@
 
 use tensor_abi::quantization::{Block, GROUP, PANEL, Quantization, STATISTICS, STEPS, TILE_ROWS, UNPACKED_BYTES};
 
-use super::dot::Dot;
+use super::dot::{Dot, Float, Int};
 use super::weights::{Group, Packed};
-use crate::simd::{LANES, Simd};
+use crate::simd::{Arithmetic, LANES, Simd};
 
 const CACHE_LINE: usize = 64;
 /// How far ahead of a single row the weights are fetched. The processor's own prefetching stops at each page.
@@ -72,7 +72,7 @@ pub unsafe fn single<D: Dot, const Q: usize>(pass: &Pass) {
             D::S::prefetch(pass.weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
         }
         let group = Packed::at(block, pass.weights, number, D::UNSIGNED);
-        add_group::<D, _, 1, 1>(&mut sums, block, [group], pass, [number]);
+        sums = Tile::<D, _, Q, 1, 1>::add(sums, [group], pass, [number]);
     }
     finish::<D::S>(pass, 0, 0, sums[0][0]);
 }
@@ -80,7 +80,6 @@ pub unsafe fn single<D: Dot, const Q: usize>(pass: &Pass) {
 /// Any number of rows against `V` unpacked panels.
 #[inline(always)]
 pub unsafe fn tiles<D: Dot, const Q: usize, const V: usize>(pass: &Pass) {
-    let block = const { Quantization::ALL[Q].block() };
     let (mut upcoming, bytes) = pass.upcoming;
     let bytes_per_group = bytes.div_ceil((pass.rows.div_ceil(TILE_ROWS) * pass.groups).max(1));
     for first in (0..pass.rows).step_by(TILE_ROWS) {
@@ -100,7 +99,7 @@ pub unsafe fn tiles<D: Dot, const Q: usize, const V: usize>(pass: &Pass) {
             for v in 0..V {
                 groups[v].0 = groups[v].0.byte_add((v * pass.groups + number) * UNPACKED_BYTES);
             }
-            add_group::<D, _, TILE_ROWS, V>(&mut sums, block, groups, pass, inputs);
+            sums = Tile::<D, _, Q, TILE_ROWS, V>::add(sums, groups, pass, inputs);
             for input in &mut inputs {
                 *input += 1;
             }
@@ -113,51 +112,79 @@ pub unsafe fn tiles<D: Dot, const Q: usize, const V: usize>(pass: &Pass) {
     }
 }
 
-/// Adds one group of each of `V` panels times one group of each of `R` rows. `inputs` are the numbers of the latter.
-#[inline(always)]
-unsafe fn add_group<D: Dot, G: Group<D::S>, const R: usize, const V: usize>(
-    sums: &mut [[<D::S as Simd>::Float; V]; R],
-    block: &Block,
+/// One group of each of `V` panels times one group of each of `R` rows, in the making.
+struct Tile<'a, D: Dot, G, const Q: usize, const R: usize, const V: usize> {
+    pass: &'a Pass,
     groups: [G; V],
-    pass: &Pass,
+    /// The number of each row's group.
     inputs: [usize; R],
-) {
-    let (steps, is_narrow) = (STEPS / block.parts(), D::NARROW && block.bits < 8);
-    // Each step adds at most 2 * 127 * (2^bits - 1) to a sum of 16 bits.
-    let run = if is_narrow { 128 >> block.bits } else { steps };
-    for part in 0..block.parts() {
-        let mut dots = [[D::S::int_splat(0); V]; R];
-        for number in 0..steps / run {
-            let mut partial = [[D::S::int_splat(0); V]; R];
-            for step in 0..run {
-                let step = part * steps + number * run + step;
-                for v in 0..V {
-                    let codes = groups[v].codes(step);
-                    for r in 0..R {
-                        let four = pass.codes.add(inputs[r] * GROUP + 4 * step).cast::<i32>().read_unaligned();
-                        partial[r][v] = D::add(partial[r][v], codes, four, block.bits);
-                    }
-                }
+    /// The sums of the last few steps, and of those before them that share their scale.
+    recent: [[Int<D>; V]; R],
+    dots: [[Int<D>; V]; R],
+    sums: [[Float<D>; V]; R],
+}
+
+impl<'a, D: Dot, G: Group<D::S>, const Q: usize, const R: usize, const V: usize> Tile<'a, D, G, Q, R, V> {
+    const BLOCK: &'static Block = Quantization::ALL[Q].block();
+    const IS_NARROW: bool = D::NARROW && Self::BLOCK.bits < 8;
+    /// The steps that share a scale.
+    const PART: usize = STEPS / Self::BLOCK.parts();
+    /// The steps of `recent`. Each adds up to `2 * 127 * (2^bits - 1)` to a narrow sum.
+    const RUN: usize = if Self::IS_NARROW { 128 >> Self::BLOCK.bits } else { Self::PART };
+
+    /// Adds the products to `sums`. The steps are written out, so that every shift and offset is a constant.
+    #[inline(always)]
+    unsafe fn add(sums: [[Float<D>; V]; R], groups: [G; V], pass: &'a Pass, inputs: [usize; R]) -> [[Float<D>; V]; R] {
+        let zeros = [[D::S::int_splat(0); V]; R];
+        let mut tile = Self { pass, groups, inputs, recent: zeros, dots: zeros, sums };
+        tile.step::<0>();
+        tile.step::<1>();
+        tile.step::<2>();
+        tile.step::<3>();
+        tile.step::<4>();
+        tile.step::<5>();
+        tile.step::<6>();
+        tile.step::<7>();
+        tile.sums
+    }
+
+    #[inline(always)]
+    unsafe fn step<const STEP: usize>(&mut self) {
+        for v in 0..V {
+            let codes = self.groups[v].codes(STEP);
+            for r in 0..R {
+                let four = self.pass.codes.add(self.inputs[r] * GROUP + 4 * STEP).cast::<i32>().read_unaligned();
+                self.recent[r][v] = D::pin(D::add(self.recent[r][v], codes, four, Self::BLOCK.bits));
             }
+        }
+        if const { (STEP + 1).is_multiple_of(Self::RUN) } {
             for r in 0..R {
                 for v in 0..V {
-                    let wide = if is_narrow { D::widen(partial[r][v]) } else { partial[r][v] };
-                    dots[r][v] = D::S::int_add(dots[r][v], wide);
+                    let recent = core::mem::replace(&mut self.recent[r][v], D::S::int_splat(0));
+                    self.dots[r][v] = D::S::int_add(self.dots[r][v], if Self::IS_NARROW { D::widen(recent) } else { recent });
                 }
             }
         }
+        if const { (STEP + 1).is_multiple_of(Self::PART) } {
+            self.scale(STEP / Self::PART);
+        }
+    }
+
+    /// Moves `dots` into `sums`.
+    #[inline(always)]
+    unsafe fn scale(&mut self, part: usize) {
         for v in 0..V {
-            let scale = groups[v].scale(part);
+            let scale = self.groups[v].scale(part);
             for r in 0..R {
-                let statistics = pass.statistics.add(inputs[r] * STATISTICS);
-                let mut dot = D::S::from_int(dots[r][v]);
-                if block.has_minimum() {
-                    sums[r][v] = D::S::fma(groups[v].scale(1), D::S::splat(*statistics.add(1)), sums[r][v]);
-                } else if block.bits < 8 || D::UNSIGNED {
+                let (statistics, sum) = (self.pass.statistics.add(self.inputs[r] * STATISTICS), &mut self.sums[r][v]);
+                let mut dot = D::S::from_int(core::mem::replace(&mut self.dots[r][v], D::S::int_splat(0)));
+                if const { Self::BLOCK.has_minimum() } {
+                    *sum = D::S::fma(self.groups[v].scale(1), D::S::splat(*statistics.add(1)), *sum);
+                } else if const { Self::BLOCK.bits < 8 || D::UNSIGNED } {
                     // Both are whole numbers below 2^24, so this is exact.
                     dot = D::S::sub(dot, D::S::splat(*statistics.add(2 + part)));
                 }
-                sums[r][v] = D::S::fma(dot, D::S::mul(scale, D::S::splat(*statistics)), sums[r][v]);
+                *sum = D::S::fma(dot, D::S::mul(scale, D::S::splat(*statistics)), *sum);
             }
         }
     }

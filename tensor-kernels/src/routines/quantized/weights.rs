@@ -97,7 +97,12 @@ impl Packed {
     #[inline(always)]
     unsafe fn in_each_byte<S: Simd>(self, bits: Bits, to: u32) -> S::Int {
         let word = self.word::<S>(bits.offset);
-        let moved = if bits.shift < to { S::int_shl(word, to - bits.shift) } else { S::int_shr(word, bits.shift - to) };
+        let moved = match self.block.groups() {
+            1 if bits.shift < to => S::int_shl(word, to - bits.shift),
+            1 => S::int_shr(word, bits.shift - to),
+            // The shift differs from group to group, and a second instruction costs less than a branch.
+            _ => S::int_shl(S::int_shr(word, bits.shift), to),
+        };
         S::int_and(moved, S::int_splat((((1 << bits.width) - 1) << to) * 0x0101_0101))
     }
 

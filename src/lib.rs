@@ -34,7 +34,7 @@
 //! |---|---|---|
 //! | `std` | yes | Tensors on the heap, and executors. Without it no allocator is needed either |
 //! | `threads` | yes | Kernels that run on the rayon pool |
-//! | `files` | yes | `load` and `save`, safetensors and `.npy` |
+//! | `files` | yes | `load` and `save`, safetensors, GGUF and `.npy` |
 //! | `eager` | yes | The unfused backend, operators and `backward` in plain Rust, source text read at run time, and dumps |
 //! | `jit` | no | Fused kernels compiled at run time by Cranelift |
 //! | `wgpu`, `cuda`, `hip` | no | The GPU backend of that name. None needs a toolkit to build |

@@ -31,7 +31,9 @@ pub fn is_name(name: &str) -> bool {
 pub fn file(folder: Option<&Path>, repository: &str, name: &str) -> Result<PathBuf> {
     match folder {
         Some(folder) => Ok(folder.join(name)),
-        None => optional_file(repository, name)?.ok_or_else(|| format!("the hub has no `{name}` in `{repository}`").into()),
+        None => {
+            optional_file(repository, name)?.ok_or_else(|| format!("the hub has no `{name}` in `{repository}`").into())
+        }
     }
 }
 
@@ -96,7 +98,9 @@ fn download(address: &str, path: &Path) -> Result {
     loop {
         let piece = match pieces.recv_timeout(Duration::from_secs(seconds)) {
             Ok(piece) => piece,
-            Err(mpsc::RecvTimeoutError::Timeout) => return Err(format!("it timed out: nothing came for {seconds} s").into()),
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                return Err(format!("it timed out: nothing came for {seconds} s").into());
+            }
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
         };
         let file = match &mut file {

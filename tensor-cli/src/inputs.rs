@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use tensor_abi::Repr;
-use tensor_runtime::{AnyTensor, Argument, DType, Function, LeafType, LoadOptions, Quantization, Rng, Tensor, Tensors, bf16, f16};
+use tensor_runtime::{
+    AnyTensor, Argument, DType, Function, LeafType, LoadOptions, Quantization, Rng, Tensor, Tensors, bf16, f16,
+};
 
 use crate::Result;
 use crate::usage::Inputs;

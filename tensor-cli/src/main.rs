@@ -7,13 +7,14 @@ mod inputs;
 mod run;
 mod usage;
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
 use tensor_runtime::device::Device;
-use tensor_runtime::{Backend, Error, ErrorKind, Executor};
+use tensor_runtime::{Backend, Error, ErrorKind, Executor, Module};
 use usage::Command;
 
 /// Why a program or an input is refused.
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result {
     match command {
-        Command::Check(source) => Ok(source.open()?.check()?),
+        Command::Check(source) => check(&source.open()?),
         Command::Dump { function, stage, format, sizes } => {
             let sizes: Vec<(&str, usize)> = sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect();
             let specialized = function.open()?.specialize(&sizes)?;
@@ -39,6 +40,20 @@ fn execute(command: Command) -> Result {
         Command::Run(run) => run::run(&run),
         Command::Bench(bench) => bench::bench(&bench),
         Command::Devices => devices(),
+    }
+}
+
+fn check(module: &Module) -> Result {
+    // What fails here is reported by the check of the whole.
+    let functions: Vec<_> = module.function_names().iter().filter_map(|name| module.function(name).ok()).collect();
+    warn(functions.iter().flat_map(|function| function.warnings().unwrap_or_default()));
+    Ok(module.check()?)
+}
+
+fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>) {
+    let mut seen = HashSet::new();
+    for warning in warnings.into_iter().filter(|&warning| seen.insert(warning)) {
+        let _ = write!(io::stderr(), "{warning}");
     }
 }
 

@@ -140,7 +140,9 @@ impl Source {
 
 impl Target {
     pub fn open(&self) -> Result<Function> {
-        Ok(self.source.open()?.function(&self.name)?)
+        let function = self.source.open()?.function(&self.name)?;
+        crate::warn(function.warnings()?);
+        Ok(function)
     }
 
     pub fn configure(&self, executor: Executor) -> Executor {

@@ -238,3 +238,15 @@ fn the_clif_dump_names_its_routines_and_is_the_same_in_every_run() {
     // The logarithm is a routine, unless the processor has wide loops.
     assert!(first.contains("%map_log_f32") || first.contains("_loop_0") && first.contains("vfmadd"), "{first}");
 }
+
+#[test]
+fn a_warning_goes_to_standard_error_and_stops_nothing() {
+    let folder = Folder::new();
+    let text = "pub fn f(w: &mut bf16[2]) {\n    sgd(w, grad(w.sum(), w));\n}";
+    fs::write(folder.0.path().join("w.tensor"), text).unwrap();
+    for line in ["check w.tensor", "run w.tensor --fn f --init w"] {
+        let output = folder.command(line).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && message.starts_with("w.tensor:2:5: warning: in `sgd`"), "{message}");
+    }
+}

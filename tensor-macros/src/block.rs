@@ -42,11 +42,16 @@ pub fn expand(request: Request) -> TokenStream {
     let block = Block { rt: request.runtime, text, module, interface, hidden, emit };
 
     let mistakes = block.interface.diagnostics.iter().map(|mistake| block.report(mistake));
+    let mut warnings: Vec<_> = block.interface.functions.iter().flat_map(|entry| &entry.warnings).collect();
+    warnings.sort_by_key(|warning| warning.span);
+    warnings.dedup_by_key(|warning| warning.span);
+    let warnings = warnings.into_iter().map(|each| warning(block.place(each.span.first), &block.message(each)));
     let variables = request.may_defer.then_some(BACKEND_VARIABLE).into_iter().chain([dump::VARIABLE]);
     let variables = variables.chain(block.module.includes().iter().filter_map(|include| include.variable.as_deref()));
     let items = block.items();
     quote! {
         #(#mistakes)*
+        #(#warnings)*
         // Cargo builds the crate again when a variable that it mentions changes.
         #(const _: ::core::option::Option<&::core::primitive::str> = ::core::option_env!(#variables);)*
         #items
@@ -179,10 +184,15 @@ impl Block {
         self.text.span_at((location.line, location.column))
     }
 
-    /// rustc can point only into Rust files, so a mistake in an included file brings its own quotation.
     fn report(&self, mistake: &Diagnostic) -> TokenStream {
-        let (sources, syntax::Span { first, last }) = (self.module.sources(), mistake.span);
-        let message = if sources.included_by(first).is_some() {
+        let syntax::Span { first, last } = mistake.span;
+        error(self.place(first), self.place(last), &self.message(mistake))
+    }
+
+    /// rustc can point only into Rust files, so a mistake in an included file brings its own quotation.
+    fn message(&self, mistake: &Diagnostic) -> String {
+        let sources = self.module.sources();
+        let message = if sources.included_by(mistake.span.first).is_some() {
             mistake.render(sources).replacen(": error: ", ": ", 1)
         } else {
             mistake.notes.iter().fold(mistake.message.clone(), |message, note| {
@@ -190,7 +200,7 @@ impl Block {
                 format!("{message}\nnote: {}{place}", note.message)
             })
         };
-        error(self.place(first), self.place(last), message.trim_end())
+        message.trim_end().into()
     }
 }
 
@@ -200,4 +210,16 @@ fn error(first: Span, last: Span, message: &str) -> TokenStream {
     literal.set_span(last);
     let (path, literal) = (quote_spanned!(first=> ::core::compile_error!), TokenTree::from(literal));
     quote_spanned!(last=> #path { #literal })
+}
+
+/// On stable Rust a macro can warn only by using something deprecated.
+fn warning(place: Span, message: &str) -> TokenStream {
+    let name = Ident::new("tensor_warning", place);
+    quote! {
+        const _: () = {
+            #[deprecated(note = #message)]
+            const fn #name() {}
+            #name()
+        };
+    }
 }

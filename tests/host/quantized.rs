@@ -147,7 +147,8 @@ fn gguf(tensors: u64, keys: u64, words: &[&[u8]]) -> Vec<u8> {
 fn each_kind_of_wrong_gguf_file_is_named() {
     let (whole, folder) = (fs::read(FILE).unwrap(), tempdir().unwrap());
     let (short, long, name) = (u32::to_le_bytes, u64::to_le_bytes, b"\x01\0\0\0\0\0\0\0w");
-    let tensor = |columns, rows, kind| [&name[..], &short(2), &long(columns), &long(rows), &short(kind), &long(0)].concat();
+    let tensor =
+        |columns, rows, kind| [&name[..], &short(2), &long(columns), &long(rows), &short(kind), &long(0)].concat();
     let cases = [
         (whole[..10].to_vec(), "truncated"),
         (whole[..200].to_vec(), "truncated"),
@@ -184,7 +185,8 @@ fn mutated_gguf_files_are_read_or_refused_in_little_memory() {
         let mut bytes = whole.clone();
         bytes[rng.below(HEADER)] = [0, 1, 9, 0x7f, 0xff][rng.below(5)];
         let path = write(&folder, "mutant", &bytes);
-        let used = heap::measure(|| accepted += usize::from(Metadata::load(&path).is_ok() & Tensors::load(&path).is_ok()));
+        let used =
+            heap::measure(|| accepted += usize::from(Metadata::load(&path).is_ok() & Tensors::load(&path).is_ok()));
         assert!(used.peak < 1 << 20, "round {round} took {} bytes", used.peak);
     }
     assert!((100..900).contains(&accepted), "{accepted} were accepted");

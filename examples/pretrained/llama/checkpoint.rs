@@ -145,7 +145,9 @@ fn from_metadata(metadata: &Metadata) -> Result<Architecture> {
     let slowing = match get("rope.scaling.type").and_then(MetadataValue::as_text) {
         Some("none") => 1.0,
         None | Some("linear") => float("rope.scaling.factor", 1.0),
-        Some(other) => return Err(format!("the model scales positions by `{other}`, which this example does not").into()),
+        Some(other) => {
+            return Err(format!("the model scales positions by `{other}`, which this example does not").into());
+        }
     };
     Ok(Architecture {
         width,
@@ -168,7 +170,8 @@ fn from_config(config: &Value) -> Result<Architecture> {
     } else if activation.as_str().is_some_and(|name| name != "silu") {
         return Err(format!("the model's activation is {activation}, and this example has `silu`").into());
     }
-    let size_or = |key: &str, default: Option<usize>| size(key, config[key].as_i64().or(default.map(|size| size as i64)));
+    let size_or =
+        |key: &str, default: Option<usize>| size(key, config[key].as_i64().or(default.map(|size| size as i64)));
     let (width, heads) = (size_or("hidden_size", None)?, size_or("num_attention_heads", None)?);
     let (head_width, context) = (size_or("head_dim", Some(width / heads))?, size_or("max_position_embeddings", None)?);
     let rope = if config["rope_parameters"].is_object() { &config["rope_parameters"] } else { &config["rope_scaling"] };
@@ -190,7 +193,8 @@ fn from_config(config: &Value) -> Result<Architecture> {
 
 /// A frequency as a model that was stretched to a longer context has it.
 fn scaled(frequency: f64, rope: &Value) -> Result<f64> {
-    let number = |key: &str| rope[key].as_f64().ok_or_else(|| format!("the model's scaling of positions lacks `{key}`"));
+    let number =
+        |key: &str| rope[key].as_f64().ok_or_else(|| format!("the model's scaling of positions lacks `{key}`"));
     match rope["rope_type"].as_str().or(rope["type"].as_str()) {
         None | Some("default") => Ok(frequency),
         Some("linear") => Ok(frequency / number("factor")?),

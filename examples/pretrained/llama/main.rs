@@ -132,7 +132,13 @@ fn bench(model: &mut Model) -> Result {
         }
         decode = decode.max(BENCH_REPLY.len() as f64 / started.elapsed().as_secs_f64());
     }
-    if std::env::var_os("PROFILE").is_some() { model.profile()?; model.forget(); model.predict(&tokens[..prompt])?; model.profile()?; println!("{:?}", tensor_dsl::Limits::measure(2)); }
+    if std::env::var_os("PROFILE").is_some() {
+        model.profile()?;
+        model.forget();
+        model.predict(&tokens[..prompt])?;
+        model.profile()?;
+        println!("{:?}", tensor_dsl::Limits::measure(2));
+    }
     Ok(writeln!(io::stdout(), "prefill {prefill:.0}, decode {decode:.0} tokens a second")?)
 }
 
@@ -162,7 +168,13 @@ fn chat(model: &mut Model, vocabulary: &Vocabulary, arguments: &Arguments) -> Re
 }
 
 /// Prints what follows `tokens` as it comes, and returns it.
-fn generate(model: &mut Model, vocabulary: &Vocabulary, mut tokens: Vec<u32>, arguments: &Arguments, rng: &mut Rng) -> Result<String> {
+fn generate(
+    model: &mut Model,
+    vocabulary: &Vocabulary,
+    mut tokens: Vec<u32>,
+    arguments: &Arguments,
+    rng: &mut Rng,
+) -> Result<String> {
     let (prompt, started, mut reply) = (tokens.len(), Instant::now(), String::new());
     // It holds back a character that spans tokens until it is whole.
     let mut stream = vocabulary.tokenizer.decode_stream(true);
@@ -191,7 +203,8 @@ fn choose(logits: &[f32], arguments: &Arguments, rng: &mut Rng) -> Result<u32> {
     } else if arguments.temperature == 0.0 {
         return Ok(likeliest);
     }
-    let mut weights: Vec<(f32, u32)> = logits.iter().map(|logit| ((logit - peak) / arguments.temperature).exp()).zip(0..).collect();
+    let mut weights: Vec<(f32, u32)> =
+        logits.iter().map(|logit| ((logit - peak) / arguments.temperature).exp()).zip(0..).collect();
     let total: f64 = weights.iter().map(|&(weight, _)| f64::from(weight)).sum();
     // Tokens below this weight have less than `1 - top_p` between them, so they need not be sorted.
     let least = ((1.0 - arguments.top_p) * total as f32 / logits.len() as f32).min(1.0);

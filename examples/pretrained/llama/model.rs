@@ -81,11 +81,20 @@ fn module(architecture: &Architecture, weights: &Tensors, context: usize) -> Res
 }
 
 impl Model {
-    pub fn new(architecture: &Architecture, mut weights: Tensors, task: Task, context: usize, mut executor: Executor) -> Result<Model> {
+    pub fn new(
+        architecture: &Architecture,
+        mut weights: Tensors,
+        task: Task,
+        context: usize,
+        mut executor: Executor,
+    ) -> Result<Model> {
         let mut frequencies: Vec<f32> = architecture.frequencies.iter().map(|&each| each as f32).collect();
         // This is how a GGUF file says that its model was stretched to a longer context.
         if let Some(divisors) = weights.remove("model.rope_freqs.weight") {
-            frequencies.iter_mut().zip(divisors.typed::<f32>()?.as_slice()).for_each(|(each, divisor)| *each /= divisor);
+            frequencies
+                .iter_mut()
+                .zip(divisors.typed::<f32>()?.as_slice())
+                .for_each(|(each, divisor)| *each /= divisor);
         }
         weights.insert("model.frequencies", frequencies.into_iter().collect::<Tensor>());
         let vectors = weights.iter().filter(|(_, tensor)| tensor.shape().len() == 1);
@@ -98,9 +107,12 @@ impl Model {
         };
         let function = module(architecture, &weights, context)?.function(name)?;
         // A tensor that is left over, such as a bias, would change what the model computes.
-        let leaves: HashSet<String> = function.arguments()?.remove(0).leaves.into_iter().map(|leaf| leaf.path).collect();
+        let leaves: HashSet<String> =
+            function.arguments()?.remove(0).leaves.into_iter().map(|leaf| leaf.path).collect();
         if let Some((extra, _)) = weights.iter().find(|(name, _)| !leaves.contains(*name)) {
-            return Err(format!("the checkpoint has `{}`, which is no part of a Llama", &extra["model.".len()..]).into());
+            return Err(
+                format!("the checkpoint has `{}`, which is no part of a Llama", &extra["model.".len()..]).into()
+            );
         }
         weights.iter().for_each(|(_, leaf)| executor.bind_tensor(leaf));
         function.init("cache", &mut weights, &mut Rng::seed(0))?;
@@ -125,7 +137,8 @@ impl Model {
         match tokens.len() {
             0 => Err("the text is empty".into()),
             length if length > self.context => {
-                Err(format!("the text has {length} tokens, and the context holds {}; see --context", self.context).into())
+                Err(format!("the text has {length} tokens, and the context holds {}; see --context", self.context)
+                    .into())
             }
             _ => Ok(()),
         }
@@ -163,10 +176,15 @@ impl Model {
         let p = executor.profile(function, |e| (0..20).try_for_each(|_| function.call_into(e, arguments, results)))?;
         let mut by = std::collections::BTreeMap::new();
         for l in &p.launches {
-            let e = by.entry((l.lines.iter().map(|x| x.1).collect::<Vec<_>>(), l.kind, l.kernel)).or_insert((0, 0.0, 0));
+            let e =
+                by.entry((l.lines.iter().map(|x| x.1).collect::<Vec<_>>(), l.kind, l.kernel)).or_insert((0, 0.0, 0));
             *e = (e.0 + 1, e.1 + l.time.as_secs_f64() * 1e6, e.2 + l.bytes);
         }
-        for (k, v) in by { if v.1 > p.total().as_secs_f64() * 2e3 { println!("{k:?} x{} {:.0} us {:.1} GB/s", v.0, v.1, v.2 as f64 / v.1 / 1e3); } }
+        for (k, v) in by {
+            if v.1 > p.total().as_secs_f64() * 2e3 {
+                println!("{k:?} x{} {:.0} us {:.1} GB/s", v.0, v.1, v.2 as f64 / v.1 / 1e3);
+            }
+        }
         println!("total {:?} {} launches", p.total(), p.launches.len());
         Ok(())
     }

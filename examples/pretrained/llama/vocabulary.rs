@@ -18,8 +18,7 @@ const ENDS_OF_TURN: [&str; 2] = ["<|im_end|>", "<|eot_id|>"];
 const TEMPLATE_STEPS: u64 = 10_000_000;
 
 /// How Llama 3 cuts text into words.
-const LLAMA3_WORDS: &str =
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// GGUF's numbers for the kinds of token that are matched whole: unknown, control, and defined by the user.
 const WHOLE_TOKENS: std::ops::RangeInclusive<i64> = 2..=4;
@@ -47,7 +46,9 @@ impl Vocabulary {
             _ => from_files(checkpoint)?,
         };
         let tokenizer = &vocabulary.tokenizer;
-        vocabulary.ends.extend(ENDS_OF_TURN.iter().chain([&&*vocabulary.marks[1]]).filter_map(|end| tokenizer.token_to_id(end)));
+        vocabulary
+            .ends
+            .extend(ENDS_OF_TURN.iter().chain([&&*vocabulary.marks[1]]).filter_map(|end| tokenizer.token_to_id(end)));
         if vocabulary.template.is_none() && tokenizer.token_to_id("<|im_start|>").is_some() {
             vocabulary.template = Some(CHATML.into());
         }
@@ -99,7 +100,8 @@ fn from_files(checkpoint: &Checkpoint) -> Result<Vocabulary> {
 fn from_metadata(metadata: &Metadata) -> Result<Vocabulary> {
     let get = |key: &str| metadata.get(&format!("tokenizer.ggml.{key}"));
     let list = |key: &str| get(key).and_then(MetadataValue::as_list).unwrap_or_default();
-    let (text, flag) = (|key| get(key).and_then(MetadataValue::as_text), |key| get(key).and_then(MetadataValue::as_bool));
+    let (text, flag) =
+        (|key| get(key).and_then(MetadataValue::as_text), |key| get(key).and_then(MetadataValue::as_bool));
     let token = |key: &str| u32::try_from(get(key)?.as_integer()?).ok();
     let tokens: Vec<&str> = list("tokens").iter().map(|token| token.as_text().unwrap_or_default()).collect();
     let numbers: Vocab = tokens.iter().map(|token| token.to_string()).zip(0..).collect();
@@ -119,7 +121,11 @@ fn from_metadata(metadata: &Metadata) -> Result<Vocabulary> {
         ("llama", _) => {
             json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": if prefix { "always" } else { "never" }, "split": false })
         }
-        _ => return Err(format!("the model's tokenizer is `{kind}` of the form `{words}`, which this example lacks").into()),
+        _ => {
+            return Err(
+                format!("the model's tokenizer is `{kind}` of the form `{words}`, which this example lacks").into()
+            );
+        }
     };
     let (merges, decoder) = if kind == "llama" {
         let spaces = json!({ "type": "Replace", "pattern": { "String": "▁" }, "content": " " });
@@ -130,7 +136,8 @@ fn from_metadata(metadata: &Metadata) -> Result<Vocabulary> {
         let pairs = pairs.filter(|(a, b)| numbers.contains_key(&[*a, *b].concat()));
         (pairs.map(|(a, b)| (a.into(), b.into())).collect(), bytes(true))
     };
-    let model = BPE::builder().vocab_and_merges(numbers, merges).ignore_merges(is_llama3).byte_fallback(kind == "llama");
+    let model =
+        BPE::builder().vocab_and_merges(numbers, merges).ignore_merges(is_llama3).byte_fallback(kind == "llama");
     let mut tokenizer = Tokenizer::new(plain(model.build())?);
     tokenizer.with_pre_tokenizer(Some(from_value::<PreTokenizerWrapper>(cutter)?));
     tokenizer.with_decoder(Some(from_value::<DecoderWrapper>(decoder)?));
@@ -150,8 +157,12 @@ fn from_metadata(metadata: &Metadata) -> Result<Vocabulary> {
 
 /// SentencePiece lists no merges: it joins whichever two neighbours make the token with the highest score.
 fn merges_by_score(tokens: &[&str], scores: &[MetadataValue], numbers: &Vocab) -> Merges {
-    let mut ranked: Vec<(&str, f64)> = tokens.iter().copied().zip(scores.iter().filter_map(MetadataValue::as_float)).collect();
+    let mut ranked: Vec<(&str, f64)> =
+        tokens.iter().copied().zip(scores.iter().filter_map(MetadataValue::as_float)).collect();
     ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
     let pairs = ranked.iter().flat_map(|(token, _)| token.char_indices().skip(1).map(|(at, _)| token.split_at(at)));
-    pairs.filter(|(a, b)| numbers.contains_key(*a) && numbers.contains_key(*b)).map(|(a, b)| (a.into(), b.into())).collect()
+    pairs
+        .filter(|(a, b)| numbers.contains_key(*a) && numbers.contains_key(*b))
+        .map(|(a, b)| (a.into(), b.into()))
+        .collect()
 }

@@ -185,6 +185,7 @@ impl<'m> Elaborator<'m> {
                 let values = self.dequantized(&weights)?;
                 self.cast_tensor(values, dtype).into()
             }
+            (Value::Group(_), _) if !super::trees::leaves(&value).is_empty() => self.cast_tree(&value, dtype)?,
             _ => {
                 let tensor = self.tensor(&value)?;
                 self.cast_tensor(tensor, dtype).into()

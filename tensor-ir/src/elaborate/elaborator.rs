@@ -13,8 +13,8 @@ use super::types::{Generic, Instance, InstanceId, Ty};
 use super::value::{Tensor, Value};
 use crate::dim::Dim;
 use crate::graph::{Graph, Id, Requirement, Shape};
-use crate::syntax::tree::{Closure, GenericArgument, GenericParameter};
-use crate::syntax::{Diagnostic, Note, Span, limits};
+use crate::syntax::tree::{Closure, GenericArgument, GenericParameter, ItemKind};
+use crate::syntax::{Diagnostic, Lint, Note, Span, limits};
 
 /// Why evaluation left an expression early.
 pub(super) enum Exit {
@@ -90,6 +90,7 @@ pub(super) struct Trace<'m> {
     pub turns: usize,
     /// Whether a name was not found, which is a mistake whatever the arguments are.
     pub misnamed: bool,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// A struct's identity, its generic arguments, and its fields' types if they are not those it declares.
@@ -242,6 +243,22 @@ impl<'m> Elaborator<'m> {
     }
 
     pub fn mistake(&self, message: String) -> Box<Exit> {
+        Box::new(Exit::Mistake(self.here(message)))
+    }
+
+    /// Warns at the user's current expression, once, unless a function on the way there allows it.
+    pub fn warn(&mut self, lint: Lint, message: String) {
+        let allows = |call: &Call<'_>| matches!(call.callee.map(|callee| &callee.item.kind), Some(ItemKind::Function(own)) if own.allowed.contains(&lint));
+        if !self.calls.iter().any(allows) && self.trace.warnings.iter().all(|known| known.span != self.span) {
+            let mut warning = self.here(message);
+            let message = format!("`#[allow({})]` on the function silences this", lint.name());
+            warning.notes.push(Note { span: None, message });
+            self.trace.warnings.push(warning);
+        }
+    }
+
+    /// A message at the user's current expression, with the calls that led there.
+    fn here(&self, message: String) -> Diagnostic {
         let message = match self.library_call() {
             Some(name) => format!("in `{name}`: {message}"),
             None => message,
@@ -252,7 +269,7 @@ impl<'m> Elaborator<'m> {
             let (name, from) = (&callee.item.name.text, self.module.sources.location(site.first));
             Note { span: None, message: format!("in `{name}`, as used on line {} of {}", from.line, from.file) }
         });
-        Box::new(Exit::Mistake(Diagnostic { span: self.span, message, notes: notes.collect() }))
+        Diagnostic { span: self.span, message, notes: notes.collect() }
     }
 }
 

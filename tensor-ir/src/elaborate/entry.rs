@@ -76,7 +76,7 @@ impl<'m> Elaborator<'m> {
                 let docs = definition.item.docs.clone();
                 let signature =
                     Signature { name: public.name.clone(), owner, docs, span: name.span, parameters, result };
-                Ok(Entry { signature, function })
+                Ok(Entry { signature, function, warnings: std::mem::take(&mut this.trace.warnings) })
             })
         })
     }

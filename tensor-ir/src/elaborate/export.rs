@@ -130,7 +130,8 @@ impl Elaborator<'_> {
             self.spend(own.len())?;
             for leaf in own.iter_mut() {
                 leaf.trained &= field.declaration.trained;
-                leaf.quantization = leaf.quantization.or(quantization_of(instance.definition).filter(|_| leaf.shape.len() == 3));
+                leaf.quantization =
+                    leaf.quantization.or(quantization_of(instance.definition).filter(|_| leaf.shape.len() == 3));
             }
             self.initialise_field(id, index, &mut own)?;
             leaves.append(&mut own);

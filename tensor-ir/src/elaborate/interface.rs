@@ -28,6 +28,8 @@ pub struct Entry {
     pub signature: Signature,
     /// Its inputs are the leaves of the parameters in order, and its outputs those of the result.
     pub function: Result<Function, Diagnostic>,
+    /// What compiles, but is probably not what was meant.
+    pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug)]

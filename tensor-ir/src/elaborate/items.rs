@@ -146,7 +146,7 @@ impl<'m> Elaborator<'m> {
             let owners = self.afresh(item.name.span, |this| Ok(this.owners(definition, &[]))).unwrap_or_default();
             let public = Public { name: String::new(), definition, function, owner: owners.into_iter().next() };
             if definition.within.is_some() == public.owner.is_some()
-                && let Ok(Entry { signature, function: Err(mistake) }) = self.entry(&public)
+                && let Ok(Entry { signature, function: Err(mistake), .. }) = self.entry(&public)
             {
                 let leaves: Vec<_> = signature.parameters.iter().flat_map(|each| each.ty.leaves("")).collect();
                 let fixed = leaves

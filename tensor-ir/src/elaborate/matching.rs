@@ -302,7 +302,9 @@ impl<'m> Elaborator<'m> {
                     _ => {}
                 }
             }
-            (TypeKind::Tensor(element, dims), Generic::Type(Ty::Tensor(dtype, shape))) if self.quantized_element(element)?.is_none() => {
+            (TypeKind::Tensor(element, dims), Generic::Type(Ty::Tensor(dtype, shape)))
+                if self.quantized_element(element)?.is_none() =>
+            {
                 return Ok(self.element(element)? == *dtype && self.match_shape(dims, shape, deferred)?);
             }
             (TypeKind::Tuple(types), Generic::Type(Ty::Tuple(parts))) if types.len() == parts.len() => {

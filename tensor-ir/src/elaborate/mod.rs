@@ -10,6 +10,7 @@ macro_rules! refuse {
 mod arithmetic;
 mod builtins;
 mod calls;
+mod casts;
 mod constants;
 mod control;
 mod elaborator;

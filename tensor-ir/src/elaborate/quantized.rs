@@ -76,7 +76,8 @@ impl<'m> Elaborator<'m> {
     fn with_weights(&mut self, how: Use, x: Tensor, weights: &Weights) -> Outcome<Tensor> {
         let (quantization, shape) = (weights.quantization, self.shape(x));
         let [_, columns] = matrix_shape(quantization, &self.graph[weights.blocks]);
-        if !self.require_equal(&weights.shape[1], &columns, &|| format!("a row of `{quantization}` to be whole blocks")) {
+        if !self.require_equal(&weights.shape[1], &columns, &|| format!("a row of `{quantization}` to be whole blocks"))
+        {
             refuse!(self, "a row of {} elements is not whole blocks of `{quantization}`", weights.shape[1]);
         }
         let (leading, row, width) = match how {

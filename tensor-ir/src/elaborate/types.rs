@@ -40,7 +40,7 @@ pub(super) struct Instance<'m> {
     pub defaulted: Vec<bool>,
     pub fields: Vec<InstanceField<'m>>,
     pub spelling: String,
-    /// The instance as it was declared, if this one's leaves have other shapes, as they do after a `vmap`.
+    /// The instance as it was declared, if this one's leaves have other shapes or types, as after a `vmap` or an `as`.
     pub declared: Option<InstanceId>,
     pub bulk: (usize, usize),
     pub has_trained: bool,
@@ -358,7 +358,11 @@ impl<'m> Elaborator<'m> {
         if quantization_of(definition).is_some() && !shown.is_empty() {
             spelling = format!("{name}[{}]", abridged(arguments.iter().map(|size| self.spell_generic(size))));
         }
-        spelling += if declared.is_some() { " with other shapes" } else { "" };
+        if let Some(declared) = declared {
+            let mut pairs = fields.iter().zip(&self.instances[declared].fields);
+            let is_cast = pairs.all(|(own, plain)| self.have_same_shapes(&own.ty, &plain.ty));
+            spelling += if is_cast { " with other element types" } else { " with other shapes" };
+        }
         let bulk = self.bulk_of_parts(fields.iter().map(|field| &field.ty));
         self.admit_tree(bulk.0, bulk.1)?;
         self.spend(spelling.len())?;
@@ -366,6 +370,22 @@ impl<'m> Elaborator<'m> {
         let instance = Instance { definition, arguments, defaulted, fields, spelling, declared, bulk, has_trained };
         self.instances.push(Rc::new(instance));
         Ok(self.instances.len() - 1)
+    }
+
+    fn have_same_shapes(&self, a: &Ty, b: &Ty) -> bool {
+        match (a, b) {
+            _ if a == b => true,
+            (Ty::Tensor(_, a), Ty::Tensor(_, b)) => a == b,
+            (Ty::Array(a, m), Ty::Array(b, n)) => m == n && self.have_same_shapes(a, b),
+            (Ty::Tuple(a), Ty::Tuple(b)) => {
+                a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| self.have_same_shapes(a, b))
+            }
+            (&Ty::Struct(a), &Ty::Struct(b)) => {
+                let (a, b) = (&self.instances[a].fields, &self.instances[b].fields);
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| self.have_same_shapes(&a.ty, &b.ty))
+            }
+            _ => false,
+        }
     }
 
     /// The struct of `like`, with fields of these types.

@@ -28,7 +28,12 @@ impl Diagnostic {
 
     /// `FILE:LINE:COLUMN: error: MESSAGE`, the line underlined if its text is known, and the notes. Ends in a newline.
     pub fn render(&self, sources: &SourceMap) -> String {
-        let mut text = format!("{}: error: {}\n", sources.location(self.span.first), self.message);
+        self.render_as("error", sources)
+    }
+
+    /// The same, with another word for `error`.
+    pub fn render_as(&self, level: &str, sources: &SourceMap) -> String {
+        let mut text = format!("{}: {level}: {}\n", sources.location(self.span.first), self.message);
         text += &quote(self.span, sources).unwrap_or_default();
         for note in &self.notes {
             let place = note.span.map(|span| format!(" at {}", sources.location(span.first))).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod diagnostic;
 mod lexer;
 pub mod limits;
+mod lint;
 mod parser;
 mod source;
 mod token;
@@ -10,6 +11,7 @@ pub(crate) mod tree;
 
 pub use diagnostic::{Diagnostic, Note};
 pub(crate) use lexer::lex;
+pub use lint::Lint;
 pub(crate) use parser::parse;
 pub use source::{Location, SourceMap, Span, SpanId};
 pub use token::{Token, TokenKind};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Diagnostic, Span};
 use crate::options::Precision;
+use crate::syntax::Lint;
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -73,6 +74,8 @@ pub struct FieldDeclaration {
 pub struct FunctionDeclaration {
     /// From `#[precision(..)]`, which only a `pub fn` may have.
     pub precision: Option<Precision>,
+    /// From `#[allow(..)]`.
+    pub allowed: Vec<Lint>,
     pub parameters: Vec<ParameterDeclaration>,
     pub result: Option<TypeExpr>,
     /// `None` for a builtin, which only the library declares.

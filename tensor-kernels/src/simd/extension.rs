@@ -38,7 +38,8 @@ impl Extension {
         if found == 0 {
             let first = __cpuid_count(7, 0);
             let second = if first.eax >= 1 { __cpuid_count(7, 1).eax } else { 0 };
-            let flags = [(Self::Avx512Vnni, first.ecx >> 11), (Self::AvxVnni, second >> 4), (Self::Avx512Bf16, second >> 5)];
+            let flags =
+                [(Self::Avx512Vnni, first.ecx >> 11), (Self::AvxVnni, second >> 4), (Self::Avx512Bf16, second >> 5)];
             found = flags.iter().fold(0x80, |found, &(extension, flag)| found | (flag as u8 & 1) << extension as u8);
             FOUND.store(found, Relaxed);
         }

@@ -164,7 +164,7 @@ fn list(path: &Path) -> Result<(File, Contents)> {
             Some((_, what)) => error!(Format, "it is {what}"),
             None if length == 0 => error!(Format, "it is empty"),
             None if length <= 8 => error!(Format, "it is truncated: it has only {length} bytes"),
-            None => error!(Format, "it is neither a safetensors file nor a `.npy` file"),
+            None => error!(Format, "it is neither a safetensors file nor a `.npy` file, nor GGUF"),
         });
     };
     if let Contents::Tensors(entries) = &contents

@@ -96,7 +96,10 @@ impl<'a> Reader<'a> {
     fn claim(&mut self, bytes: u64) -> Result<()> {
         let (position, length) = (self.position, self.length);
         if bytes > length - position {
-            return Err(error!(Format, "it is truncated: its header needs {bytes} bytes after the first {position} of {length}"));
+            return Err(error!(
+                Format,
+                "it is truncated: its header needs {bytes} bytes after the first {position} of {length}"
+            ));
         } else if position + bytes > MAX_HEADER_BYTES {
             return Err(error!(Format, "its header has more than {MAX_HEADER_BYTES} bytes, which is the limit"));
         }
@@ -134,7 +137,9 @@ impl<'a> Reader<'a> {
         }
         match self.u32()? {
             2 | 3 => {}
-            version if matches!(version.swap_bytes(), 2 | 3) => return Err(error!(Format, "it is a big-endian GGUF file")),
+            version if matches!(version.swap_bytes(), 2 | 3) => {
+                return Err(error!(Format, "it is a big-endian GGUF file"));
+            }
             version => return Err(error!(Format, "it has GGUF version {version}, and this release reads 2 and 3")),
         }
         let (tensors, count) = (self.u64()?, self.u64()?);
@@ -147,7 +152,8 @@ impl<'a> Reader<'a> {
         for _ in 0..count {
             let key = self.text()?;
             let value = self.u32().and_then(|kind| self.value(kind, 0));
-            let value = value.map_err(|error| Error::new(error.kind(), format_args!("{error}, at the key `{key:.200}`")))?;
+            let value =
+                value.map_err(|error| Error::new(error.kind(), format_args!("{error}, at the key `{key:.200}`")))?;
             keys.insert(key, value);
         }
         Ok((tensors, keys))
@@ -213,7 +219,10 @@ impl<'a> Reader<'a> {
             (Some(quantization), _) => {
                 let (columns, size) = (shape.pop().unwrap_or(1), quantization.block_size());
                 if columns % size != 0 {
-                    return Err(error!(Format, "`{name:.200}` has rows of {columns}, but {quantization} has blocks of {size}"));
+                    return Err(error!(
+                        Format,
+                        "`{name:.200}` has rows of {columns}, but {quantization} has blocks of {size}"
+                    ));
                 }
                 shape = vec![product(&shape).ok_or_else(too_large)?, columns / size, quantization.block().bytes];
                 Ok(Encoding::Unsigned(1))

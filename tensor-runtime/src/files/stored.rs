@@ -119,7 +119,20 @@ impl Entry {
     pub(super) fn row_major(name: String, encoding: Result<Encoding, String>, shape: Vec<usize>, offset: u64) -> Entry {
         let (stored_name, order) = (name.clone(), (0..shape.len()).collect());
         let (tied_to, quantization, keeps_i8, cast, big_endian) = Default::default();
-        Entry { name, stored_name, tied_to, encoding, quantization, keeps_i8, cast, big_endian, order, shape, file: 0, offset }
+        Entry {
+            name,
+            stored_name,
+            tied_to,
+            encoding,
+            quantization,
+            keeps_i8,
+            cast,
+            big_endian,
+            order,
+            shape,
+            file: 0,
+            offset,
+        }
     }
 
     /// The name that its elements are stored under.

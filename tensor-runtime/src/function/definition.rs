@@ -26,6 +26,7 @@ pub(crate) struct Elaborated {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) function: graph::Function,
     pub(crate) sources: SourceMap,
+    pub(crate) warnings: Vec<String>,
 }
 
 pub(crate) struct Definition {
@@ -72,6 +73,11 @@ impl Function {
             specialized.push((symbol.name.clone(), size.into()));
         }
         Ok(Function::defined(self.name(), Definition::of(elaborated.clone(), specialized)))
+    }
+
+    /// What compiles but is probably a mistake, each with its place and its line, as the command prints it.
+    pub fn warnings(&self) -> Result<&[String]> {
+        Ok(&self.elaborated()?.warnings)
     }
 
     /// Keeps code that was built outside the runtime as that of a variant.

@@ -116,7 +116,8 @@ impl Module {
         };
         let entry = entry.map_err(|mistake| self.refusal(&[mistake]))?;
         let function = entry.function.map_err(|mistake| self.refusal(&[mistake]))?;
-        Ok(Elaborated { parameters: entry.signature.parameters, function, sources: self.0.sources().clone() })
+        let warnings = entry.warnings.iter().map(|warning| warning.render_as("warning", self.0.sources())).collect();
+        Ok(Elaborated { parameters: entry.signature.parameters, function, sources: self.0.sources().clone(), warnings })
     }
 
     fn refusal(&self, mistakes: &[Diagnostic]) -> Error {

@@ -21,7 +21,12 @@ pub(super) fn fit(block: &Block, values: &[f32], bytes: &mut [u8]) -> Result<()>
     bytes.fill(0);
     let common = if block.groups() == 1 { fit_group(block, values, bytes) } else { fit_groups(block, values, bytes) };
     if common.iter().any(|&scale| !f16::from_f32(scale).is_finite()) {
-        return Err(error!(NotFinite, "it holds {:e}, which is too large for the scales of {}", extreme(values), block.name));
+        return Err(error!(
+            NotFinite,
+            "it holds {:e}, which is too large for the scales of {}",
+            extreme(values),
+            block.name
+        ));
     }
     Ok(())
 }
@@ -115,7 +120,8 @@ fn best_line(block: &Block, values: &[f32]) -> (f32, f32) {
             (codes, squares, products) = (codes + code, squares + code * code, products + code * f64::from(value));
         }
         let spread = count * squares - codes * codes;
-        let bias = if block.has_minimum() && spread > 0.0 { (squares * total - codes * products) / spread } else { 0.0 };
+        let bias =
+            if block.has_minimum() && spread > 0.0 { (squares * total - codes * products) / spread } else { 0.0 };
         let bias = bias.min(0.0);
         let scale = if squares > 0.0 { (products - bias * codes) / squares } else { 0.0 };
         // The squared error is the sum of the values' squares, less this.

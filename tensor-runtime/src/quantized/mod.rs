@@ -27,7 +27,10 @@ pub(crate) fn blocks_shape(quantization: Quantization, shape: &[usize]) -> Resul
     let Block { elements, bytes, .. } = *quantization.block();
     match *shape {
         [rows, columns] if columns % elements == 0 => Ok([rows, columns / elements, bytes]),
-        _ => Err(error!(Shape, "{quantization} is for a matrix whose rows are whole blocks of {elements}, not {shape:?}")),
+        _ => Err(error!(
+            Shape,
+            "{quantization} is for a matrix whose rows are whole blocks of {elements}, not {shape:?}"
+        )),
     }
 }
 
@@ -105,7 +108,8 @@ pub(crate) fn quantize(quantization: Quantization, matrix: &AnyTensor) -> Result
 
 /// The `f32` matrix that blocks stand for.
 pub(crate) fn dequantize(quantization: Quantization, blocks: &AnyTensor) -> Result<AnyTensor> {
-    let (block, mut matrix) = (quantization.block(), AnyTensor::zeros(DType::F32, &matrix_shape(quantization, blocks.shape()))?);
+    let (block, mut matrix) =
+        (quantization.block(), AnyTensor::zeros(DType::F32, &matrix_shape(quantization, blocks.shape()))?);
     let mut places = matrix.elements_mut::<f32>()?.chunks_mut(block.elements);
     for_rows(quantization, blocks, &mut |line| {
         block::move_bits(block, line, Order::Memory);
@@ -139,7 +143,8 @@ impl Tensors {
 
     /// Replaces the blocks of the quantised matrix `name` by its values, as `f32`.
     pub fn dequantize(&mut self, name: &str) -> Result<()> {
-        let quantization = self.quantization(name).ok_or_else(|| error!(Name, "there is no quantised matrix `{name}`"))?;
+        let quantization =
+            self.quantization(name).ok_or_else(|| error!(Name, "there is no quantised matrix `{name}`"))?;
         let leaf = join(name, quantization.block().leaf);
         let matrix = dequantize(quantization, self.tensor::<u8>(&leaf)?.as_any())?;
         self.remove(&leaf);

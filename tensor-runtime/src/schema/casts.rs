@@ -69,7 +69,8 @@ impl Schema {
         let own = leaves.iter().map(|(path, leaf)| Offer { path, dtype: leaf.dtype(), shape: leaf.shape() });
         let known = Casts::new(self);
         let casts: Vec<Option<Cast>> = own.clone().map(|offer| known.find(&offer)).collect();
-        let offers: Vec<Offer<'_>> = own.zip(&casts).map(|(own, cast)| cast.as_ref().map_or(own, Cast::offer)).collect();
+        let offers: Vec<Offer<'_>> =
+            own.zip(&casts).map(|(own, cast)| cast.as_ref().map_or(own, Cast::offer)).collect();
         let chosen = self.choose(&format!("`{name}`"), &offers, Tolerance { floats: true, extras: false })?;
         let cast = |(at, leaf): (usize, &LeafSchema)| match &casts[at] {
             Some(cast) => cast.apply(leaves[at].1),

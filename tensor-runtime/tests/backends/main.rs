@@ -9,6 +9,7 @@ mod devices;
 #[cfg(feature = "device")]
 mod interpreter;
 mod loops;
+mod master_weights;
 mod quantized;
 mod rounding;
 mod routine;

@@ -142,7 +142,8 @@ fn a_nan_in_the_input_reaches_its_row_alone() {
     let ((path, blocks), _) = weights(Quantization::Q4_K, [16, 256], &mut Rng::seed(5));
     let x = Tensor::from_fn([5, 256], |at| if at == 300 { f32::NAN } else { f32::from(at >= 768) });
     for backend in backends() {
-        let results = call(&f, &mut Executor::new().backend(backend), &[(&path, blocks.clone()), ("x", x.clone().into())]);
+        let results =
+            call(&f, &mut Executor::new().backend(backend), &[(&path, blocks.clone()), ("x", x.clone().into())]);
         for (at, y) in elements::<f32>(&results, "out").iter().enumerate() {
             assert_eq!((y.is_nan(), *y == 0.0), (at / 16 == 1, matches!(at / 16, 0 | 2)), "{backend}: {y} at {at}");
         }
@@ -161,7 +162,10 @@ fn wrong_uses_are_refused() {
     for (text, words) in [
         ("pub fn f(w: Q4_K[4, 64]) {}", "whole blocks of 256 elements, so it cannot have 64"),
         ("pub fn f(w: &Conv2d<32, 32, 1, E = Q8_0>) {}", "`Q8_0` is for matrices"),
-        ("pub fn f(w: Q8_0[4, 32], x: f32[64]) -> _ { x.linear(w) }", "has 64 features, but the weight [4, 32] takes 32"),
+        (
+            "pub fn f(w: Q8_0[4, 32], x: f32[64]) -> _ { x.linear(w) }",
+            "has 64 features, but the weight [4, 32] takes 32",
+        ),
         ("pub fn f(w: Q8_0[4, 32]) -> _ { w * 2.0 }", "found Q8_0[4, 32]; quantised weights serve in `linear`"),
         ("pub fn f(w: Q8_0[4, 32]) -> _ { w[0, 1] }", "indexed by whole rows"),
         ("pub fn f(w: f32[4, 32]) -> _ { w as Q8_0 }", "cannot make quantised weights"),

@@ -15,6 +15,7 @@ use super::places::Evaluated;
 use super::value::{Kind, Tensor, Value};
 use crate::dim::Dim;
 use crate::graph::{MapOp, Op, ReduceOp};
+use crate::syntax::Lint;
 use crate::syntax::tree::Binary;
 
 impl Elaborator<'_> {
@@ -23,6 +24,19 @@ impl Elaborator<'_> {
             "leaves" | "all_leaves" => return self.zip_leaves(&arguments[0], name == "leaves"),
             "paths" => return self.paths(&arguments[0]).map(Evaluated::from),
             "next_key" => return self.next_key(&arguments[0]).map(Evaluated::from),
+            "warn_of_rounding" => {
+                if let Value::Tensor(Tensor { dtype, .. }) = arguments[0].value
+                    && dtype.is_half()
+                    && self.is_argument(&arguments[0].home)
+                {
+                    let cure = "give the optimizer master weights, as in `AdamW<Model, MASTER = true>`";
+                    self.warn(
+                        Lint::LostUpdates,
+                        format!("weights of {dtype} lose each step that is small beside them; {cure}"),
+                    );
+                }
+                return Ok(Value::unit().into());
+            }
             "is_argument" => return Ok(Value::Bool(self.is_argument(&arguments[0].home)).into()),
             _ => {}
         }
@@ -31,6 +45,7 @@ impl Elaborator<'_> {
             "size" | "shape" | "rank" | "numel" => self.measure(name, &values)?,
             "axis_of" => Value::int(self.axis(&self.shape_of(&values[0]), &values[1], 0)? as i64),
             "is_float" => Value::Bool(self.common_type(&values)?.is_float()),
+            "is_half" => Value::Bool(self.common_type(&values)?.is_half()),
             "is_bool" => Value::Bool(self.common_type(&values)? == DType::Bool),
             "element_bytes" => Value::int(self.common_type(&values)?.size() as i64),
             "is_list" => Value::Bool(values[0].sequence().is_some()),

@@ -275,6 +275,10 @@ impl Elaborator<'_> {
         let mut rows: Vec<(String, Vec<Evaluated>)> = Vec::new();
         for index in 0..count {
             let (mut tree, mut named) = (trees.part(index), Vec::new());
+            if index > 0 && matches!(tree.value, Value::None) {
+                rows.iter_mut().for_each(|(_, row)| row.push(Value::None.into()));
+                continue;
+            }
             self.type_of(&tree.value)?;
             self.spend(tree.value.bulk().0)?;
             tree.home = tree.home.borrowed();

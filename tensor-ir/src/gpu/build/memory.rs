@@ -2,8 +2,8 @@
 
 use tensor_abi::{DType, Repr};
 
-use super::{Builder, Lanes};
 use super::operators::wrap_to_i8;
+use super::{Builder, Lanes};
 use crate::dim::Dim;
 use crate::gpu::form::{Access, Expr, Memory, Stmt, Type, VECTOR_BYTES, Variable};
 use crate::lower::Pointer;

@@ -66,7 +66,10 @@ impl Builder<'_> {
         let mut arrays = Vec::new();
         for partial in partials.iter() {
             // WGSL cannot store a single byte of shared memory.
-            let array = self.shared(if matches!(partial.dtype, DType::I8 | DType::U8) { DType::I32 } else { partial.dtype }, self.threads);
+            let array = self.shared(
+                if matches!(partial.dtype, DType::I8 | DType::U8) { DType::I32 } else { partial.dtype },
+                self.threads,
+            );
             self.store(array, &self.thread(), &partial.value);
             arrays.push(array);
         }

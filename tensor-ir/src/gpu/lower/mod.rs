@@ -33,7 +33,9 @@ use crate::routines::quantized::Quantized;
 
 /// Whether a routine has shaders of its own. Any other is decomposed.
 pub fn has_shaders(callee: &Callee) -> bool {
-    AttentionOptions::is_everywhere(callee) || callee.downcast::<Argsort>().is_some() || callee.downcast::<Quantized>().is_some()
+    AttentionOptions::is_everywhere(callee)
+        || callee.downcast::<Argsort>().is_some()
+        || callee.downcast::<Quantized>().is_some()
 }
 
 /// The threads of a workgroup, where nothing asks for another number. Every device allows as many.

@@ -28,7 +28,8 @@ pub fn quantized(context: Context, routine: &Quantized, operands: &[&Node], poin
         Use::Rows => THREADS / 2,
     };
     let mut b = Builder::new(context, threads);
-    let [x, weights, out] = [(0, "x"), (1, "weights"), (2, "out")].map(|(at, name)| b.buffer(&pointers[at], || name.into()));
+    let [x, weights, out] =
+        [(0, "x"), (1, "weights"), (2, "out")].map(|(at, name)| b.buffer(&pointers[at], || name.into()));
     let [rows, columns] = matrix_shape(routine.1, operands[1]);
     // The words of a last panel with an odd number of rows are not aligned.
     let loaded = if context.sizes.is_multiple(&rows, 2) && b.is_aligned(weights, &Dim::ZERO, 4) { 4 } else { 2 };
@@ -68,7 +69,8 @@ impl Job {
         let (tiles, panels) = (self.height.div_ceil(&each.into()), self.rows.div_ceil(&LANES.into()));
         let ([panel, tile], share) = (b.digits(&b.group(), [&panels, &tiles]), b.name(b.thread() / LANES));
         let (row, has_row) = b.clamp(panel * LANES + b.thread() % LANES, &self.rows, false);
-        let inputs: Vec<(Expr, Expr)> = (0..each).map(|at| b.clamp(&tile * each + at, &self.height, each == 1)).collect();
+        let inputs: Vec<(Expr, Expr)> =
+            (0..each).map(|at| b.clamp(&tile * each + at, &self.height, each == 1)).collect();
         let (sums, columns): (Vec<Expr>, _) = ((0..each).map(|_| b.mutable(0f32)).collect(), b.size(&self.columns));
         let (blocks, run) = (b.size(&self.blocks), if b.is_aligned(self.x, &Dim::ZERO, 4) { 4 } else { 1 });
         b.repeat([share.clone(), blocks, SHARES.into()], |b, number| {
@@ -96,7 +98,8 @@ impl Job {
         let tiles = self.height.div_ceil(&each.into());
         b.sections(&vec![&self.blocks * &tiles; self.block.groups()], |b, group, own| {
             let [number, tile] = b.digits(&own, [&self.blocks, &tiles]);
-            let inputs: Vec<(Expr, Expr)> = (0..each).map(|at| b.clamp(&tile * each + at, &self.height, each == 1)).collect();
+            let inputs: Vec<(Expr, Expr)> =
+                (0..each).map(|at| b.clamp(&tile * each + at, &self.height, each == 1)).collect();
             let sums: Vec<Expr> = (0..inputs.len() * GROUP).map(|_| b.mutable(0f32)).collect();
             let (rows, columns) = (b.size(&self.rows), b.size(&self.columns));
             b.repeat([b.thread(), rows.clone(), b.threads.into()], |b, row| {
@@ -107,7 +110,9 @@ impl Job {
                 }
             });
             for (totals, (input, exists)) in summed(b, sums, thread_bits(b.threads, 1)).chunks(GROUP).zip(inputs) {
-                b.when(&(exists & b.thread().equals(0)), |b| self.store_group(b, input * &columns, &number, group, totals));
+                b.when(&(exists & b.thread().equals(0)), |b| {
+                    self.store_group(b, input * &columns, &number, group, totals)
+                });
             }
         })
     }

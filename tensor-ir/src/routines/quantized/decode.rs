@@ -42,20 +42,22 @@ fn by_rows(g: &mut Graph, block: &Block, weights: Id) -> Id {
     let (rows, blocks) = (g[weights].shape[0].clone(), g[weights].shape[1].clone());
     let whole = rows.div_floor(&constant(PANEL));
     let last = &whole * PANEL as i64;
-    let parts = [(Dim::ZERO, whole, constant(PANEL)), (last.clone(), Dim::ONE, rows - last)].map(|(first, panels, lanes)| {
-        let own = g.slice(weights, 0, first, 1, &panels * &lanes);
-        let own = g.reshape(own, [panels.clone(), blocks.clone(), &lanes * block.bytes as i64]);
-        let mut fields: [(Range<usize>, usize); 2] = [(block.halves(), 2), (block.words(), 4)];
-        fields.sort_by_key(|(bytes, _)| bytes.start);
-        let fields = fields.map(|(bytes, size)| {
-            let run = g.slice(own, 2, &lanes * bytes.start as i64, 1, &lanes * bytes.len() as i64);
-            let axes = [panels.clone(), blocks.clone(), constant(bytes.len() / size), lanes.clone(), constant(size)];
-            let run = g.reshape(run, axes);
-            let run = g.permute(run, &[0, 3, 1, 2, 4]);
-            g.reshape(run, [&panels * &lanes, blocks.clone(), constant(bytes.len())])
+    let parts =
+        [(Dim::ZERO, whole, constant(PANEL)), (last.clone(), Dim::ONE, rows - last)].map(|(first, panels, lanes)| {
+            let own = g.slice(weights, 0, first, 1, &panels * &lanes);
+            let own = g.reshape(own, [panels.clone(), blocks.clone(), &lanes * block.bytes as i64]);
+            let mut fields: [(Range<usize>, usize); 2] = [(block.halves(), 2), (block.words(), 4)];
+            fields.sort_by_key(|(bytes, _)| bytes.start);
+            let fields = fields.map(|(bytes, size)| {
+                let run = g.slice(own, 2, &lanes * bytes.start as i64, 1, &lanes * bytes.len() as i64);
+                let axes =
+                    [panels.clone(), blocks.clone(), constant(bytes.len() / size), lanes.clone(), constant(size)];
+                let run = g.reshape(run, axes);
+                let run = g.permute(run, &[0, 3, 1, 2, 4]);
+                g.reshape(run, [&panels * &lanes, blocks.clone(), constant(bytes.len())])
+            });
+            g.concat(&fields, 2)
         });
-        g.concat(&fields, 2)
-    });
     g.concat(&parts, 0)
 }
 

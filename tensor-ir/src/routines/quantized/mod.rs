@@ -35,7 +35,8 @@ pub fn matrix_shape(quantization: Quantization, weights: &Node) -> [Dim; 2] {
 
 /// Whether the node can be the blocks of a matrix.
 pub fn is_matrix(quantization: Quantization, weights: &Node) -> bool {
-    weights.dtype == DType::U8 && matches!(&weights.shape[..], [_, _, bytes] if bytes.is(quantization.block().bytes as i64))
+    weights.dtype == DType::U8
+        && matches!(&weights.shape[..], [_, _, bytes] if bytes.is(quantization.block().bytes as i64))
 }
 
 fn constant(size: usize) -> Dim {

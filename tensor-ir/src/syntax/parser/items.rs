@@ -3,7 +3,7 @@
 use super::{Parsed, Parser};
 use crate::options::Precision;
 use crate::syntax::tree::*;
-use crate::syntax::{Span, TokenKind};
+use crate::syntax::{Lint, Span, TokenKind};
 
 #[derive(Default)]
 pub(super) struct Attributes {
@@ -13,6 +13,7 @@ pub(super) struct Attributes {
     /// The first attribute that only a field may have.
     for_fields: Option<Name>,
     precision: Option<(Precision, Span)>,
+    allowed: Vec<Lint>,
 }
 
 const MISPLACED_PRECISION: &str = "`#[precision]` belongs on a `pub fn`, and holds for all that it calls";
@@ -79,7 +80,7 @@ impl Parser<'_> {
         let name = named.insert(self.name()?).clone();
         let generics = self.generic_parameters()?;
         let kind = match keyword {
-            "fn" => ItemKind::Function(self.function(file, in_impl, precision)?),
+            "fn" => ItemKind::Function(self.function(file, in_impl, precision, attributes.allowed)?),
             "struct" => ItemKind::Struct(self.fields()?),
             "type" => {
                 self.expect('=')?;
@@ -128,7 +129,14 @@ impl Parser<'_> {
             let name = self.any_name()?;
             match &*name.text {
                 "doc" if !inner && self.eat('=') => attributes.docs.push(self.string()?.text.to_string()),
-                "doc" | "allow" | "inline" | "derive" | "rustfmt" => self.at = self.partners[open],
+                // Other names are Rust's own lints.
+                "allow" => {
+                    while self.at < self.partners[open] {
+                        attributes.allowed.extend(Lint::ALL.iter().find(|lint| lint.name() == self.word(0)));
+                        self.at += 1;
+                    }
+                }
+                "doc" | "inline" | "derive" | "rustfmt" => self.at = self.partners[open],
                 "frozen" | "buffer" => (attributes.untrained, attributes.for_fields) = (true, Some(name)),
                 "when" if attributes.condition.is_none() => {
                     self.expect('(')?;
@@ -243,6 +251,7 @@ impl Parser<'_> {
         file: &mut File,
         in_impl: bool,
         precision: Option<Precision>,
+        allowed: Vec<Lint>,
     ) -> Parsed<FunctionDeclaration> {
         self.expect('(')?;
         let first = self.at;
@@ -250,7 +259,7 @@ impl Parser<'_> {
         self.distinct(parameters.iter().filter_map(ParameterDeclaration::name))?;
         let result = if self.eat_pair('-', '>') { Some(self.type_expr()?) } else { None };
         if self.library && self.eat(';') {
-            return Ok(FunctionDeclaration { precision, parameters, result, body: None });
+            return Ok(FunctionDeclaration { precision, allowed, parameters, result, body: None });
         } else if self.punct(0) != '{' {
             return self.expected("`{`");
         }
@@ -260,7 +269,7 @@ impl Parser<'_> {
             Expr { span: mistake.span, kind: ExprKind::Broken(mistake) }
         });
         self.at = end + 1;
-        Ok(FunctionDeclaration { precision, parameters, result, body: Some(body) })
+        Ok(FunctionDeclaration { precision, allowed, parameters, result, body: Some(body) })
     }
 
     fn parameter(&mut self, may_be_self: bool) -> Parsed<ParameterDeclaration> {

@@ -35,7 +35,16 @@ macro_rules! code {
         }
         Code {
             panels: $panels,
-            single: [single::<0>, single::<1>, single::<2>, single::<3>, single::<4>, single::<5>, single::<6>, single::<7>],
+            single: [
+                single::<0>,
+                single::<1>,
+                single::<2>,
+                single::<3>,
+                single::<4>,
+                single::<5>,
+                single::<6>,
+                single::<7>,
+            ],
             // Once they are unpacked, `Q4_K` and `Q5_K` are as `Q4_1` and `Q5_1`.
             tiles: [tiles::<0>, tiles::<1>, tiles::<2>, tiles::<3>, tiles::<4>, tiles::<1>, tiles::<3>, tiles::<7>],
             unpack,

@@ -35,7 +35,8 @@ fn weights(quantization: Quantization, rows: usize, columns: usize, byte: &mut d
             for offset in (0..block.bytes).step_by(2) {
                 for _ in 0..lanes {
                     let is_scale = block.halves().contains(&offset);
-                    let pair = if is_scale { to_f16(f32::from(byte() as i8) / 64.0).to_le_bytes() } else { [byte(), byte()] };
+                    let pair =
+                        if is_scale { to_f16(f32::from(byte() as i8) / 64.0).to_le_bytes() } else { [byte(), byte()] };
                     bytes.extend(pair);
                 }
             }
@@ -63,8 +64,10 @@ fn check(quantization: Quantization, [height, rows, columns]: [usize; 3], byte: 
         }
         let mut out = vec![f32::NAN; height * rows];
         let buffers = [address(&mut codes), address(&mut statistics), address(&mut packed), address(&mut out)];
-        let (arguments, tasks) =
-            ([buffers, [number, rows, columns, height]].concat(), height.div_ceil(TASK_ROWS) * rows.div_ceil(TASK_COLUMNS));
+        let (arguments, tasks) = (
+            [buffers, [number, rows, columns, height]].concat(),
+            height.div_ceil(TASK_ROWS) * rows.div_ceil(TASK_COLUMNS),
+        );
         // SAFETY: as above, and the instructions are available.
         launch(tasks, &arguments, |arguments, task| unsafe { run(code, arguments, task) });
         for (at, &found) in out.iter().enumerate() {

@@ -161,7 +161,8 @@ impl<'a, D: Dot, G: Group<D::S>, const Q: usize, const R: usize, const V: usize>
             for r in 0..R {
                 for v in 0..V {
                     let recent = core::mem::replace(&mut self.recent[r][v], D::S::int_splat(0));
-                    self.dots[r][v] = D::S::int_add(self.dots[r][v], if Self::IS_NARROW { D::widen(recent) } else { recent });
+                    self.dots[r][v] =
+                        D::S::int_add(self.dots[r][v], if Self::IS_NARROW { D::widen(recent) } else { recent });
                 }
             }
         }

@@ -130,7 +130,10 @@ impl<S: Simd> Group<S> for Packed {
     unsafe fn codes(self, step: usize) -> S::Int {
         let [low, high] = self.block.code(self.group, step);
         match self.block.bits {
-            8 => S::int_xor(self.word::<S>(low.offset), S::int_splat(i32::from_ne_bytes([u8::from(self.unsigned) << 7; 4]))),
+            8 => S::int_xor(
+                self.word::<S>(low.offset),
+                S::int_splat(i32::from_ne_bytes([u8::from(self.unsigned) << 7; 4])),
+            ),
             4 => self.in_each_byte::<S>(low, 0),
             _ => S::int_or(self.in_each_byte::<S>(low, 0), self.in_each_byte::<S>(high, low.width)),
         }

@@ -132,13 +132,6 @@ fn bench(model: &mut Model) -> Result {
         }
         decode = decode.max(BENCH_REPLY.len() as f64 / started.elapsed().as_secs_f64());
     }
-    if std::env::var_os("PROFILE").is_some() {
-        model.profile()?;
-        model.forget();
-        model.predict(&tokens[..prompt])?;
-        model.profile()?;
-        println!("{:?}", tensor_dsl::Limits::measure(2));
-    }
     Ok(writeln!(io::stdout(), "prefill {prefill:.0}, decode {decode:.0} tokens a second")?)
 }
 

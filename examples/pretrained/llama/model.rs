@@ -170,22 +170,4 @@ impl Model {
         }
         Ok((total / next.len().max(1) as f64).exp())
     }
-
-    pub fn profile(&mut self) -> Result {
-        let Model { function, executor, arguments, results, .. } = self;
-        let p = executor.profile(function, |e| (0..20).try_for_each(|_| function.call_into(e, arguments, results)))?;
-        let mut by = std::collections::BTreeMap::new();
-        for l in &p.launches {
-            let e =
-                by.entry((l.lines.iter().map(|x| x.1).collect::<Vec<_>>(), l.kind, l.kernel)).or_insert((0, 0.0, 0));
-            *e = (e.0 + 1, e.1 + l.time.as_secs_f64() * 1e6, e.2 + l.bytes);
-        }
-        for (k, v) in by {
-            if v.1 > p.total().as_secs_f64() * 2e3 {
-                println!("{k:?} x{} {:.0} us {:.1} GB/s", v.0, v.1, v.2 as f64 / v.1 / 1e3);
-            }
-        }
-        println!("total {:?} {} launches", p.total(), p.launches.len());
-        Ok(())
-    }
 }

@@ -322,7 +322,7 @@ fn number(text: &str, span: Span) -> Option<ExprKind> {
         .find_map(|&(prefix, radix)| Some((radix, text.strip_prefix(prefix).filter(|rest| *rest != "f16")?)))
         .unwrap_or((10, &text));
     let suffixes = ["i8", "i32", "i64", "u8", "usize", "isize", "bf16", "f16", "f32"];
-    let suffix = suffixes[..if radix == 16 { 5 } else { 8 }].iter().find(|suffix| text.ends_with(**suffix));
+    let suffix = suffixes[..if radix == 16 { 6 } else { 9 }].iter().find(|suffix| text.ends_with(**suffix));
     let digits = &text[..text.len() - suffix.map_or(0, |suffix| suffix.len())];
     let kind = if radix == 10 && digits.contains(['.', 'e', 'E']) {
         ExprKind::Float(digits.parse().ok().filter(|_| suffix.is_none_or(|suffix| suffix.contains('f')))?)

@@ -27,4 +27,5 @@ pub static ALL: &Table = &[
     ("quantized_rows", per_isa!(quantized_rows)),
     ("quantized_transposed", per_isa!(quantized_transposed)),
     ("round_to_bytes", per_isa!(round_to_bytes)),
+    ("transpose", per_isa!(transpose)),
 ];

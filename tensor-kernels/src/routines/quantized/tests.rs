@@ -103,7 +103,7 @@ fn products_are_sums_of_the_decoded_weights_with_the_same_bits_everywhere() {
 #[test]
 fn the_largest_codes_and_inputs_overflow_nothing() {
     for &quantization in Quantization::ALL {
-        for byte in [0xff, 0x80, 0x7f, 0x11] {
+        for byte in [0xff, 0x80, 0x7f, 0x33] {
             for height in [1, 4] {
                 check(quantization, [height, 16, 256], &mut || byte);
             }

@@ -9,37 +9,71 @@ use crate::graph::{Graph, Id, Layout, Op, is_transparent};
 /// How often a strided view must be read again for a contiguous copy to pay.
 const REPEATS: i64 = 8;
 
-/// Holds each part of a tensor that would otherwise be read during or after a write to that tensor. The write can then
-/// take over the tensor's memory, and moves bytes in proportion to the part. Says whether it held any.
-pub fn hold_before_writes(graph: &Graph, facts: &Facts, members: &[Id], held: &mut [bool]) -> bool {
+/// Holds what would otherwise read a part of a tensor during or after a write to that tensor. The write can then take
+/// over the tensor's memory, and moves bytes in proportion to the part. Says whether it held any.
+pub fn hold_before_writes(graph: &Graph, facts: &Facts, members: &[Id], exports: &[Id], held: &mut [bool]) -> bool {
     let mut first_write: FxHashMap<Id, Id> = FxHashMap::default();
     for &id in members.iter().filter(|&&id| matches!(graph[id].op, Op::Update { .. } | Op::Scatter { .. })) {
         first_write.entry(without_reshapes(graph, graph[id].inputs[0])).or_insert(id);
     }
-    if first_write.is_empty() {
-        return false;
-    }
-    // For each node, the last node in whose stage it is computed.
-    let mut computed_at: Vec<Id> = graph.ids().collect();
-    let mut holds_more = false;
-    for &id in members.iter().rev() {
-        let (node, index) = (&graph[id], id.index());
-        if matches!(node.op, Op::Slice { .. } | Op::Gather { .. }) && !held[index] {
-            let whole = graph.viewed(node.inputs[0]);
-            let whole = graph.widened(whole).map_or(whole, |stored| graph.viewed(stored));
-            let is_overtaken = |&write: &Id| id < write && write <= computed_at[index];
-            if first_write.get(&whole).is_some_and(is_overtaken)
-                && node.count().estimate() < graph[whole].count().estimate()
-            {
-                (held[index], holds_more) = (true, true);
-            }
+    let (size, mut holds_more) = (|id: Id| graph[id].count().estimate(), false);
+    // What is written comes first: it is one copy, however many parts it is made from, as a stencil's is.
+    for Overtaken { part, whole, write, .. } in
+        overtaken(graph, facts, (members, exports), held, &first_write).into_iter().filter(|own| own.during)
+    {
+        let written = graph[write].inputs[graph[write].inputs.len() - 1];
+        if size(written) <= size(part) && size(part) < size(whole) {
+            (held[written.index()], holds_more) = (true, true);
         }
-        let at = if held[index] { id } else { computed_at[index] };
-        for input in facts.operands(graph, id) {
-            computed_at[input.index()] = computed_at[input.index()].max(at);
+    }
+    for Overtaken { part, whole, .. } in overtaken(graph, facts, (members, exports), held, &first_write) {
+        // A larger part is no cheaper to copy than the whole, of which other parts may be needed too.
+        if size(part) <= size(whole) / 2 {
+            (held[part.index()], holds_more) = (true, true);
         }
     }
     holds_more
+}
+
+/// A slice or a gather of `whole` that is read `during` the write to that, or after it.
+struct Overtaken {
+    part: Id,
+    whole: Id,
+    write: Id,
+    during: bool,
+}
+
+fn overtaken(
+    graph: &Graph,
+    facts: &Facts,
+    (members, exports): (&[Id], &[Id]),
+    held: &[bool],
+    first_write: &FxHashMap<Id, Id>,
+) -> Vec<Overtaken> {
+    if first_write.is_empty() {
+        return Vec::new();
+    }
+    // For each node, the last node in whose stage it is computed. An export that is not held is computed after them all.
+    let (mut computed_at, mut found) = (graph.ids().collect::<Vec<Id>>(), Vec::new());
+    for export in exports {
+        computed_at[export.index()] = Id(graph.len() as u32);
+    }
+    for &part in members.iter().rev() {
+        let mut at = if held[part.index()] { part } else { computed_at[part.index()] };
+        if matches!(graph[part].op, Op::Slice { .. } | Op::Gather { .. }) {
+            let whole = graph.viewed(graph[part].inputs[0]);
+            let whole = graph.widened(whole).map_or(whole, |stored| graph.viewed(stored));
+            if let Some(&write) = first_write.get(&whole).filter(|&&write| part < write && write <= at) {
+                found.push(Overtaken { part, whole, write, during: write == at });
+                // The larger parts that it is cut from are not reported too.
+                at = part;
+            }
+        }
+        for input in facts.operands(graph, part) {
+            computed_at[input.index()] = computed_at[input.index()].max(at);
+        }
+    }
+    found
 }
 
 /// Holds a view that is broadcast and not contiguous, so that vectors load it whole: one coordinate of all points, or

@@ -53,13 +53,13 @@ impl Held {
         this.hold_operands(graph, facts);
         this.hold_shared(graph, facts, border);
         this.hold_large(graph, facts);
-        let mut holds_more = early::hold_before_writes(graph, facts, &this.members, &mut this.held);
+        let exports: Vec<Id> = border.exports.iter().map(|export| export.value).collect();
+        let mut holds_more = early::hold_before_writes(graph, facts, &this.members, &exports, &mut this.held);
         holds_more |=
             facts.options.shapes_for_vectors() && early::hold_strided(graph, facts, &this.members, &mut this.held);
         if holds_more {
             this.hold_operands(graph, facts);
         }
-        let exports: Vec<Id> = border.exports.iter().map(|export| export.value).collect();
         // A view that is held changes the strides that routines see, and they may then need others held.
         while growth::hold_grown(graph, facts, &this.members, &exports, &mut this.held) {
             this.hold_operands(graph, facts);

@@ -67,6 +67,7 @@ fn writes_that_read_their_own_tensor_see_it_as_it_was() {
     unchanged(table, 40, "x[0] += x[1]; *x = x.index_add(0, rows, -2.0 * x[rows]); x[2]");
     unchanged(table, 40, "let old = x[1..4]; x[2..5] = old * 2.0; old + 1.0");
     unchanged(table, 40, "let loss = x[rows].square().sum() + x[3].sum(); *x -= 0.5 * grad(loss, x); loss");
+    unchanged(table, 40, "x[1..N - 1, 1..] += x[..N - 2, 1..] - x[2.., ..19]; x[0]");
     let steps = "let step = |mut y, row| { y[1] += y[row]; (y, ()) };";
     unchanged("x: f32[N, 20], rows: i64[7]", 40, &format!("{steps} grad(scan(x, rows, step).0.square().sum(), x)"));
 }

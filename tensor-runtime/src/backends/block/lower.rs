@@ -13,10 +13,11 @@ use tensor_ir::kernel::{self, Expr, Kernel, Memory, Stmt, Value};
 use super::form::{Function, Input, Instruction, Operation, Statement, Storage, Sweep, Temp};
 use super::{combine, placement};
 
-/// Lowers `statements`, the body or the finish of `kernel`.
-pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt]) -> Function {
+/// Lowers `statements`, the body or the finish of `kernel`. Cheap sweeps of up to `unrolled` elements are written out.
+pub(crate) fn lower(kernel: &Kernel, statements: &[Stmt], unrolled: i64) -> Function {
     let mut lowering = Lowering {
         kernel,
+        unrolled,
         function: Function::default(),
         depths: Vec::new(),
         loops: vec![Vec::new()],
@@ -46,6 +47,7 @@ struct OpenSweep {
 
 struct Lowering<'a> {
     kernel: &'a Kernel,
+    unrolled: i64,
     function: Function,
     /// For each temporary, the index into `loops` of the one that defines it.
     depths: Vec<usize>,
@@ -326,6 +328,7 @@ impl Lowering<'_> {
                     let body = self.loops.pop().unwrap_or_default();
                     self.close(Statement::For { counter, count, body });
                 }
+                Stmt::Sweep(sweep) if let Some(length) = self.unrolled_length(sweep) => self.unroll(sweep, length),
                 Stmt::Sweep(sweep) => self.sweep(sweep),
                 _ => unreachable!(),
             }
@@ -335,6 +338,38 @@ impl Lowering<'_> {
     fn close(&mut self, step: Statement) {
         let depth = self.depth();
         self.loops[depth].push(step);
+    }
+
+    /// Its length, if it is short and holds only copies and arithmetic that takes an instruction or two.
+    fn unrolled_length(&self, sweep: &kernel::Sweep) -> Option<i64> {
+        let is_cheap = |statement: &Stmt| match statement {
+            Stmt::Let(_, Expr::Load(memory, _)) | Stmt::Store(memory, ..) => self.kernel.element(memory) == DType::F32,
+            Stmt::Let(value, Expr::Map(op, _)) => {
+                matches!(op, MapOp::Neg | MapOp::Add | MapOp::Sub | MapOp::Mul | MapOp::Fma)
+                    && self.kernel.dtype(*value) == DType::F32
+            }
+            _ => true,
+        };
+        sweep
+            .length
+            .as_const()
+            .filter(|length| (1..=self.unrolled).contains(length) && sweep.vector && sweep.body.iter().all(is_cheap))
+    }
+
+    fn unroll(&mut self, sweep: &kernel::Sweep, length: i64) {
+        for element in 0..length {
+            let counter = self.integer(element);
+            self.variables.insert(sweep.var, counter);
+            for statement in &sweep.body {
+                let Stmt::Reduce { op, value, result } = statement else {
+                    self.statements(core::slice::from_ref(statement));
+                    continue;
+                };
+                let term = self.widen(self.values[value]);
+                let total = if element == 0 { term } else { self.binary(op.combine(), self.values[result], term) };
+                self.values.insert(*result, total);
+            }
+        }
     }
 
     fn sweep(&mut self, sweep: &kernel::Sweep) {

@@ -17,7 +17,7 @@ pub(crate) struct Code(Vec<[Machine; 2]>);
 impl Code {
     /// `isa` must be available wherever the code runs.
     pub fn new(kernels: &[Kernel], isa: Isa) -> Code {
-        let machine = |kernel, statements| Machine::new(&lower::lower(kernel, statements), isa);
+        let machine = |kernel, statements| Machine::new(&lower::lower(kernel, statements, 0), isa);
         Code(kernels.iter().map(|kernel| [machine(kernel, &kernel.body), machine(kernel, &kernel.finish)]).collect())
     }
 }

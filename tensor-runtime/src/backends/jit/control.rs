@@ -25,6 +25,9 @@ use super::wide::{self, Loop};
 use crate::backends::block::form::{Function, Input, Instruction, Operation, Statement, Storage, Sweep, Temp};
 use crate::backends::block::{lower::lower, placement};
 
+/// So few elements take less time one by one than a call of a loop or a routine does.
+const UNROLLED: i64 = 4;
+
 /// Puts a wide loop where the function can call it, and gives the name to call it by.
 pub(super) type Link<'a> = dyn FnMut(Loop, &mut ir::Function) -> ExternalName + 'a;
 
@@ -37,7 +40,7 @@ pub(super) fn translate(
     output: &mut ir::Function,
     link: &mut Link,
 ) -> Vec<(ir::Inst, String)> {
-    let function = &lower(kernel, statements);
+    let function = &lower(kernel, statements, UNROLLED);
     let signature =
         |words| Signature { params: vec![AbiParam::new(I64); words], ..Signature::new(target.default_call_conv()) };
     output.signature = signature(2);

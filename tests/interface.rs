@@ -34,8 +34,8 @@ tensor! {
     }
 
     #[precision(bf16)]
-    pub fn coarse(a: f32[1, 2], b: f32[2]) -> f32[1] {
-        a.matmul(b)
+    pub fn coarse(a: f32[N, 2]) -> f32 {
+        a.linear(a).max()
     }
 
     pub fn reverse(numbers: [f32; 2]) -> [f32; 2] {
@@ -221,6 +221,11 @@ mod awkward_names {
 }
 
 #[test]
-fn the_cpu_multiplies_in_f32_whatever_the_precision() {
-    assert_eq!(coarse(&[[1025.0, 1.0]], &[1025.0, 1.0]).unwrap().as_slice(), [1025.0 * 1025.0 + 1.0]);
+fn the_precision_rounds_operands_unless_the_executor_overrides_it() {
+    let a = Tensor::from([[1025.0, 1.0]; 17]);
+    assert_eq!(coarse(&a).unwrap(), 1024.0 * 1024.0 + 1.0);
+    assert_eq!(
+        coarse_on(&mut Executor::new().precision(tensor_dsl::Precision::F32), &a).unwrap(),
+        1025.0 * 1025.0 + 1.0
+    );
 }

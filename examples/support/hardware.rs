@@ -7,7 +7,7 @@ pub struct Hardware {
     /// What runs the kernels: aot, eager, or with the feature of that name jit, wgpu, cuda or hip
     #[arg(long)]
     pub backend: Option<Backend>,
-    /// How exactly a GPU multiplies: f32, tf32 or bf16 [default: f32]
+    /// How exactly to multiply: f32, tf32 or bf16 [default: f32]
     #[arg(long)]
     pub precision: Option<Precision>,
 }

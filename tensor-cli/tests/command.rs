@@ -98,10 +98,13 @@ fn dump_follows_the_switches() {
 }
 
 #[test]
-fn a_precision_changes_nothing_on_the_cpu() {
+fn the_cpu_rounds_operands_only_in_bf16() {
     let folder = Folder::new();
-    let line = "run m.tensor --fn accumulate --const GAIN=1.0001 --init model --input all.safetensors";
-    assert_eq!(folder.output(&format!("{line} --precision bf16")), folder.output(line));
+    let text = "pub fn f(x: f32[17, 1]) -> _ { (x + 257.0).linear(x + 1.0).max() }";
+    fs::write(folder.0.path().join("b.tensor"), text).unwrap();
+    for (flag, product) in [("", "257."), ("--precision tf32", "257."), ("--precision bf16", "256.")] {
+        assert!(folder.output(&format!("run b.tensor --fn f --init x {flag}")).contains(product), "{flag}");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use tensor_ir::elaborate::{Entry, Parameter, Passing, Signature, Type};
 use tensor_ir::graph::SymbolSource;
+use tensor_ir::options::Precision;
 
 use crate::names::Scope;
 use crate::types::{Types, docs, local, written};
@@ -106,6 +107,8 @@ pub fn define(entry: &Entry, parts: Parts, types: &Types, scope: &mut Scope) -> 
         ),
         None => (quote!(#rt::Function::deferred(#full_name, &#source)), quote!(0)),
     };
+    let in_bf16 = entry.function.iter().any(|function| function.precision == Some(Precision::Bf16));
+    let descriptor = if in_bf16 { quote!(#rt::Function::in_bf16(#descriptor)) } else { descriptor };
     let workspace = entry.function.iter().all(|function| function.symbols.is_empty()).then(|| {
         let workspace = scope.fresh(&format!("{name}_workspace"), place);
         let docs = format!("The size of a `Workspace` for `{name}`; 0 if this build has not emitted its kernels.");

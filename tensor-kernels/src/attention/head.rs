@@ -9,6 +9,7 @@ use tensor_abi::{Attention, DType, Matrix};
 
 use crate::product::axis::{Offsets, Runs, multiples, pieces};
 use crate::product::pack::{Layout, Pack};
+use crate::product::rounding::{ROUNDED_STEPS, Rounding};
 use crate::product::tile::{Block, Panels, Upcoming};
 use crate::scratch::{SMALL_TARGET, max, min, padded};
 use crate::simd::{Isa, LANES};
@@ -16,6 +17,8 @@ use crate::simd::{Isa, LANES};
 /// The columns of a block of scores, which is also the stride of its rows.
 pub(super) const QUERY_BLOCK: usize = if SMALL_TARGET { LANES } else { 64 };
 pub(super) const KEY_BLOCK: usize = if SMALL_TARGET { LANES } else { 128 };
+
+const _: () = assert!(KEY_BLOCK <= ROUNDED_STEPS && QUERY_BLOCK <= ROUNDED_STEPS);
 
 pub(super) static CONTIGUOUS: [isize; KEY_BLOCK] = multiples(1);
 static SCORE_ROWS: [isize; KEY_BLOCK] = multiples(QUERY_BLOCK);
@@ -119,6 +122,7 @@ impl Window {
 pub(super) struct Head<'a> {
     pub job: &'a Attention<isize, *mut u8>,
     pub isa: Isa,
+    rounding: Rounding,
     pub batch: usize,
     pub q: Rows,
     pub k: Rows,
@@ -136,7 +140,13 @@ pub(super) struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    pub fn new(job: &'a Attention<isize, *mut u8>, isa: Isa, batch: usize, mut scratch: *mut f32) -> Self {
+    pub fn new(
+        job: &'a Attention<isize, *mut u8>,
+        isa: Isa,
+        rounding: Rounding,
+        batch: usize,
+        mut scratch: *mut f32,
+    ) -> Self {
         let parts =
             ScratchLayout::new(job.queries as usize, job.keys as usize, job.depth as usize, job.value_depth as usize);
         let mut take = |floats: usize| {
@@ -148,6 +158,7 @@ impl<'a> Head<'a> {
         Self {
             job,
             isa,
+            rounding,
             batch,
             q: Rows::new(&job.q, batch, job.depth),
             k: Rows::new(&job.k, key_batch, job.depth),
@@ -224,7 +235,7 @@ impl<'a> Head<'a> {
                     upcoming: upcoming.share(&new_keys, window.keys.len()),
                 };
                 if !new_keys.is_empty() {
-                    block.multiply(self.isa);
+                    block.multiply_rounded(self.isa, self.rounding);
                 }
             }
         }
@@ -238,7 +249,7 @@ impl<'a> Head<'a> {
                 sum.upcoming.share(&queries, window.queries.len()),
             );
             Sum { out, upcoming, ..sum }.run(
-                self.isa,
+                self,
                 &CONTIGUOUS[queries],
                 &SCORE_ROWS[..keys.end],
                 window.keys.start > 0,
@@ -251,7 +262,7 @@ impl<'a> Head<'a> {
         for (queries, keys) in window.bands() {
             let (values, out) = (sum.values.from(queries.start), sum.out.from(window.keys.start + keys.start));
             let band = Sum { values, out, upcoming: sum.upcoming.share(&keys, window.keys.len()), ..sum };
-            band.run(self.isa, &SCORE_ROWS[keys], &CONTIGUOUS[queries.start..window.queries.len()], add);
+            band.run(self, &SCORE_ROWS[keys], &CONTIGUOUS[queries.start..window.queries.len()], add);
         }
     }
 }
@@ -267,10 +278,11 @@ pub(super) struct Sum {
 
 impl Sum {
     /// `out[i] = sum(weights[rows[i] + steps[j]] * values[j])`.
-    pub unsafe fn run(&self, isa: Isa, rows: &[isize], steps: &[isize], accumulate: bool) {
+    pub unsafe fn run(&self, head: &Head, rows: &[isize], steps: &[isize], accumulate: bool) {
+        let isa = head.isa;
         let Self { weights: left, values, out, upcoming } = *self;
         let (right, columns) = (Panels::row_major(isa, values.row(0), values.dtype, values.stride), out.width);
         Block { left, rows, steps, right, columns, out: out.row(0), out_stride: out.stride, accumulate, upcoming }
-            .multiply(isa);
+            .multiply_rounded(isa, head.rounding);
     }
 }

@@ -16,6 +16,7 @@ use tensor_abi::Attention;
 use self::backward::Part;
 use self::head::{Head, KEY_BLOCK, QUERY_BLOCK, ScratchLayout};
 use crate::Scratch;
+use crate::product::Rounding;
 use crate::scratch::{SMALL_TARGET, Shared};
 use crate::simd::Isa;
 use crate::team::Team;
@@ -37,9 +38,9 @@ pub const fn scratch(queries: usize, keys: usize, depth: usize, value_depth: usi
 ///
 /// # Safety
 ///
-/// `isa` is available. No size is negative, `group` divides `batches`, and every element described is valid and
+/// `isa` is available, and has given `rounding`. No size is negative, `group` divides `batches`, and every element described is valid and
 /// aligned. What is written overlaps nothing else. The team's scratch is as large as [`scratch`] says.
-pub unsafe fn attention(attention: &Attention<isize, *mut u8>, isa: Isa, team: &Team) {
+pub unsafe fn attention(attention: &Attention<isize, *mut u8>, isa: Isa, rounding: Rounding, team: &Team) {
     let [batches, group, queries, keys] =
         [attention.batches, attention.group, attention.queries, attention.keys].map(|size| size as usize);
     if batches == 0 {
@@ -48,7 +49,9 @@ pub unsafe fn attention(attention: &Attention<isize, *mut u8>, isa: Isa, team: &
     let per_score = (attention.depth + attention.value_depth) as usize + 16;
     let work = (batches * queries).saturating_mul(keys).saturating_mul(per_score) / 32;
     let job = Shared::new(attention);
-    let head = |batch, scratch: *mut u8| Head::new(job.get(), isa, batch, scratch.cast());
+    // A few queries read each key about once, so rounding it first would only add work.
+    let rounding = if is_few(queries) { Rounding::None } else { rounding };
+    let head = |batch, scratch: *mut u8| Head::new(job.get(), isa, rounding, batch, scratch.cast());
     if attention.gradient.is_some() {
         // Tasks for the keys and tasks for the queries would each compute the weights, which makes seven matmuls of
         // five. That pays only if the key heads leave enough of the threads idle.

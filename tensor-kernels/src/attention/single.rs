@@ -33,7 +33,7 @@ pub(super) unsafe fn run(head: &Head) {
             };
             let out = head.output.from(query);
             let sum = Sum { weights: head.scores[0], values, out, upcoming: Upcoming::NOTHING };
-            sum.run(head.isa, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
+            sum.run(head, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
         }
         per_isa!(finish(head: &Head, query: usize, running: &Running)).get(head.isa)(head, query, &running);
     }

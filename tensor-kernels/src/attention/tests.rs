@@ -5,6 +5,7 @@ use std::vec::Vec;
 use tensor_abi::{Attention, AttentionGradient, DType};
 
 use super::{attention, scratch};
+use crate::product::Rounding;
 use crate::simd::Isa;
 use crate::testing::{TestMatrix, axis, bits, with_team};
 
@@ -21,6 +22,7 @@ struct Case {
     v: TestMatrix,
     d_output: TestMatrix,
     mask: Option<TestMatrix>,
+    rounding: Rounding,
 }
 
 /// Heads that interleave within each row, as a fused projection leaves them.
@@ -36,7 +38,7 @@ impl Case {
             (heads(1, dtype, BATCHES, queries, depth), heads(2, DType::F32, BATCHES, queries, value_depth));
         let (k, v) =
             (heads(3, dtype, BATCHES / group, keys, depth), heads(4, dtype, BATCHES / group, keys, value_depth));
-        Self { sizes, group, causal, q, k, v, d_output, mask: None }
+        Self { sizes, group, causal, q, k, v, d_output, mask: None, rounding: Rounding::None }
     }
 
     fn masked(self, dtype: DType, strides: [isize; 3]) -> Self {
@@ -115,8 +117,8 @@ impl Case {
             AttentionGradient { d_output: self.d_output.matrix, dq: dq.matrix, dk: dk.matrix, dv: dv.matrix };
         // SAFETY: the operands are as described, and the scratch has the size asked for.
         with_team(threads, scratch(queries, keys, depth, wide).per_thread, |team| unsafe {
-            attention(&forward, isa, team);
-            attention(&Attention { gradient: Some(gradient), ..forward }, isa, team);
+            attention(&forward, isa, self.rounding, team);
+            attention(&Attention { gradient: Some(gradient), ..forward }, isa, self.rounding, team);
         });
         [output, log_sum, dq, dk, dv].map(|result| result.values())
     }
@@ -128,7 +130,8 @@ impl Case {
             for (name, (actual, expected)) in
                 ["output", "log_sum", "dq", "dk", "dv"].iter().zip(actual.iter().zip(&expected))
             {
-                let agree = |a: f64, e: f64| a == e || (a - e).abs() < 2e-5 * (1.0 + e.abs());
+                let tolerance = if self.rounding == Rounding::None { 2e-5 } else { 2e-2 };
+                let agree = |a: f64, e: f64| a == e || (a - e).abs() < tolerance * (1.0 + e.abs());
                 let wrong = actual.iter().zip(expected).position(|(&a, &e)| !agree(a.into(), e));
                 assert_eq!(wrong, None, "{name} on {isa:?}: {:?}, causal {}", self.sizes, self.causal);
             }
@@ -225,6 +228,25 @@ fn the_gradients_weights_sum_to_one_however_large_the_scores() {
             for total in dv.chunks(keys).map(|weights| weights.iter().sum::<f32>() / queries as f32) {
                 assert!((total - 1.0).abs() < 1e-4, "{total} for {queries} queries of size {size} on {isa:?}");
             }
+        }
+    }
+}
+
+#[test]
+fn in_bf16_the_results_are_near_and_pairs_change_only_the_order_of_sums() {
+    for (sizes, causal) in
+        [([77, 77, 9, 5], true), ([70, 141, 16, 70], false), ([5, 19, 141, 130], true), ([9, 0, 4, 4], false)]
+    {
+        let case = |rounding| Case { rounding, ..Case::new(sizes, 2, causal, DType::F32) };
+        case(Rounding::Widened).check();
+        case(Rounding::Paired).check();
+        let [exact, widened, paired] =
+            [Rounding::None, Rounding::Widened, Rounding::Paired].map(|rounding| case(rounding).run(Isa::detect(), 1));
+        let distance = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>();
+        for result in [0, 2, 3, 4].into_iter().filter(|_| sizes[1] > 0) {
+            let (order, rounding) =
+                (distance(&widened[result], &paired[result]), distance(&widened[result], &exact[result]));
+            assert!(order < 0.05 * rounding, "{sizes:?}, result {result}: {order} and {rounding}");
         }
     }
 }

@@ -10,7 +10,7 @@ use super::pack::{Layout, Pack};
 use super::schedule::{CONTIGUOUS, GROUP_ROWS, MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, Packing, Schedule};
 use super::tile::{Block, Panels, TILE_ROWS, Upcoming, panel_width};
 use crate::scratch::{Shared, padded};
-use crate::simd::{Isa, LANES};
+use crate::simd::LANES;
 use crate::team::Team;
 
 /// The results handed to the epilogue at once: enough to repay the call, few enough to be in the first-level cache.
@@ -35,7 +35,7 @@ struct Share {
 pub(super) unsafe fn run(job: &Job, team: &Team, shared: *mut f32, prepared: Option<*const f32>) {
     let schedule = Schedule::new(job, team, prepared.is_some());
     if schedule.packing == Packing::Whole && prepared.is_none() {
-        pack_whole(job.isa, job.operands(schedule.swapped).1, job.k, schedule.depth, team, shared);
+        pack_whole(job, job.operands(schedule.swapped).1, schedule.depth, team, shared);
     }
     let tasks = job.batches * job.parts * schedule.row_blocks * schedule.column_blocks;
     let this = Shared::new(Blocked { job, schedule, whole: prepared.unwrap_or(shared) });
@@ -43,33 +43,38 @@ pub(super) unsafe fn run(job: &Job, team: &Team, shared: *mut f32, prepared: Opt
 }
 
 /// The floats that [`pack_whole`] writes.
-pub(super) fn whole_floats(isa: Isa, operand: &Factor, k: usize) -> usize {
-    operand.length.next_multiple_of(panel_width(isa)) * k
+pub(super) fn whole_floats(job: &Job, operand: &Factor, k: usize) -> usize {
+    operand.length.next_multiple_of(panel_width(job.isa)) * job.rounding.words(k)
 }
 
-fn whole_offset(isa: Isa, operand: &Factor, sum: &Range<usize>, column: usize) -> usize {
-    whole_floats(isa, operand, sum.start) + column * sum.len()
+fn whole_offset(job: &Job, operand: &Factor, sum: &Range<usize>, column: usize) -> usize {
+    whole_floats(job, operand, sum.start) + column * job.rounding.words(sum.len())
 }
 
-pub(super) unsafe fn pack_whole(isa: Isa, operand: &Factor, k: usize, depth: usize, team: &Team, to: *mut f32) {
+pub(super) unsafe fn pack_whole(job: &Job, operand: &Factor, depth: usize, team: &Team, to: *mut f32) {
+    let (isa, k) = (job.isa, job.k);
     let (work, panel) = (operand.length * k / 3, panel_width(isa));
     let sums = k.div_ceil(depth);
     let blocks = operand.length.div_ceil(PACK_COLUMNS).max(team.threads_for(work).div_ceil(sums));
-    let this = Shared::new((operand, to));
+    let this = Shared::new((job, operand, to));
     team.run(sums * blocks, work, |task, _| {
-        let &(operand, to) = this.get();
+        let &(job, operand, to) = this.get();
         let sum = task / blocks * depth..k.min((task / blocks + 1) * depth);
         let columns = share(operand.length, panel, task % blocks, blocks);
-        let to = to.wrapping_add(whole_offset(isa, operand, &sum, columns.start));
-        pack_panels(isa, operand, 0, sum, columns, to);
+        let to = to.wrapping_add(whole_offset(job, operand, &sum, columns.start));
+        pack_panels(job, operand, 0, sum, columns, to);
     });
 }
 
-unsafe fn pack_panels(isa: Isa, operand: &Factor, batch: usize, sum: Range<usize>, part: Range<usize>, to: *mut f32) {
+unsafe fn pack_panels(job: &Job, operand: &Factor, batch: usize, sum: Range<usize>, part: Range<usize>, to: *mut f32) {
     let (mut rows, mut columns) = (Offsets::<MAX_DEPTH>::new(), Offsets::<MAX_COLUMNS>::new());
     let (rows, columns) = (rows.of(&operand.inner, sum), columns.of(&operand.outer, part));
-    let layout = Layout::Panels(panel_width(isa));
-    Pack { from: operand.at(batch, 0), dtype: operand.dtype, rows, columns, factor: 1.0, to, layout }.run(isa);
+    let layout = Layout::Panels(panel_width(job.isa));
+    Pack { from: operand.at(batch, 0), dtype: operand.dtype, rows, columns, factor: 1.0, to, layout }.run_rounded(
+        job.isa,
+        job.rounding,
+        true,
+    );
 }
 
 impl Blocked<'_> {
@@ -126,7 +131,8 @@ impl Blocked<'_> {
                     upcoming: self.upcoming(share, &sum, start..end),
                 };
                 if schedule.packs_rows {
-                    self.multiply_packed(&block, operand, strip)
+                    let across = operand.outer.contiguous() > operand.inner.contiguous();
+                    block.multiply_packed(job.isa, job.rounding, operand.dtype, across, strip)
                 } else {
                     block.multiply(job.isa)
                 }
@@ -152,12 +158,12 @@ impl Blocked<'_> {
                 return Panels::row_major(isa, data, operand.dtype, stride);
             }
             Packing::InPlace | Packing::Local => {
-                pack_panels(isa, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
+                pack_panels(self.job, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
                 scratch
             }
-            Packing::Whole => self.whole.add(whole_offset(isa, operand, sum, share.columns.start)),
+            Packing::Whole => self.whole.add(whole_offset(self.job, operand, sum, share.columns.start)),
         };
-        Panels::packed(isa, data, sum.len())
+        Panels::rounded(isa, self.job.rounding, data, sum.len())
     }
 
     /// For these of the task's rows, their part of the block after `sum` of an operand that is packed whole.
@@ -167,23 +173,8 @@ impl Blocked<'_> {
             return Upcoming::NOTHING;
         }
         let next = sum.end..job.k.min(sum.end + sum.len());
-        let data = self.whole.wrapping_add(whole_offset(job.isa, operand, &next, share.columns.start));
-        Upcoming::floats(data, next.len() * share.columns.len()).share(&rows, share.rows.len())
-    }
-
-    /// Multiplies after copying the rows to `strip`, along whichever axis is contiguous. `block.left` is of any type.
-    #[inline(never)]
-    unsafe fn multiply_packed(&self, block: &Block, operand: &Factor, strip: *mut f32) {
-        let across = operand.outer.contiguous() > operand.inner.contiguous();
-        let (rows, columns) = if across { (block.steps, block.rows) } else { (block.rows, block.steps) };
-        let stride = padded(columns.len());
-        let (from, dtype, layout) = (block.left.cast(), operand.dtype, Layout::Padded(stride));
-        Pack { from, dtype, rows, columns, factor: 1.0, to: strip, layout }.run(self.job.isa);
-        let mut strided = Offsets::<MAX_DEPTH>::new();
-        let strided = strided.of(&Runs::strided(stride as isize), 0..rows.len());
-        let contiguous = &CONTIGUOUS[..columns.len()];
-        let (rows, steps) = if across { (contiguous, strided) } else { (strided, contiguous) };
-        Block { left: strip, rows, steps, ..*block }.multiply(self.job.isa);
+        let data = self.whole.wrapping_add(whole_offset(job, operand, &next, share.columns.start));
+        Upcoming::floats(data, job.rounding.words(next.len()) * share.columns.len()).share(&rows, share.rows.len())
     }
 
     #[inline(never)]

@@ -8,6 +8,47 @@ pub(crate) trait Element: Copy {
     fn widen(self) -> f32;
     unsafe fn load<S: Simd>(from: *const Self) -> S::Float;
     unsafe fn load_partial<S: Simd>(from: *const Self, n: usize) -> S::Float;
+
+    /// One step of a tile.
+    #[inline(always)]
+    unsafe fn multiply_add<S: Simd>(a: S::Float, b: S::Float, sum: S::Float) -> S::Float {
+        S::fma(a, b, sum)
+    }
+}
+
+/// Two `bf16` in the place of one `f32`. With `NATIVE` they are multiplied by the instruction of AVX512-BF16, and
+/// otherwise as that instruction is defined, so that any processor can test all the rest.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+#[allow(dead_code, reason = "only one target has the instruction")]
+pub(crate) struct Pair<const NATIVE: bool>(f32);
+
+impl<const NATIVE: bool> Element for Pair<NATIVE> {
+    fn widen(self) -> f32 {
+        self.0
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(from: *const Self) -> S::Float {
+        S::load(from.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial<S: Simd>(from: *const Self, n: usize) -> S::Float {
+        S::load_partial(from.cast(), n)
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_add<S: Simd>(a: S::Float, b: S::Float, sum: S::Float) -> S::Float {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if NATIVE {
+            use core::mem::transmute_copy as cast;
+            return cast(&core::arch::x86_64::_mm512_dpbf16_ps(cast(&sum), cast(&a), cast(&b)));
+        }
+        let (a, b, high) = (S::to_bits(a), S::to_bits(b), S::int_splat(-1 << 16));
+        let sum = S::fma(S::from_bits(S::int_and(a, high)), S::from_bits(S::int_and(b, high)), sum);
+        S::fma(S::from_bits(S::int_shl(a, 16)), S::from_bits(S::int_shl(b, 16)), sum)
+    }
 }
 
 #[derive(Clone, Copy)]

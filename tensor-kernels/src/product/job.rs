@@ -4,9 +4,9 @@ use core::ops::Range;
 
 use tensor_abi::{Axis, DType, Matrix, Product, Task};
 
-use super::Epilogue;
 use super::axis::{Runs, share};
 use super::schedule::ScratchLayout;
+use super::{Epilogue, Rounding};
 use crate::simd::{Isa, LANES};
 
 /// Either operand, as `length` vectors to be summed over.
@@ -44,6 +44,7 @@ impl Factor {
 #[derive(Clone, Copy)]
 pub(super) struct Job<'a> {
     pub isa: Isa,
+    pub rounding: Rounding,
     pub batches: usize,
     pub k: usize,
     pub left: Factor,
@@ -58,10 +59,17 @@ pub(super) struct Job<'a> {
 
 impl<'a> Job<'a> {
     #[inline]
-    pub fn new(product: &Product<isize, *mut u8>, isa: Isa, epilogue: Option<&'a Epilogue<'a>>) -> Self {
+    pub fn new(
+        product: &Product<isize, *mut u8>,
+        isa: Isa,
+        rounding: Rounding,
+        epilogue: Option<&'a Epilogue<'a>>,
+    ) -> Self {
         let Product { batches, m, k, n, ref left, ref right, output } = *product;
         Self {
             isa,
+            // So thin a product waits for memory, and would only lose by packing its operands.
+            rounding: if m.min(n) <= LANES as isize { Rounding::None } else { rounding },
             batches: batches as usize,
             k: k as usize,
             left: Factor::new(left, m, &left.rows, &left.columns),

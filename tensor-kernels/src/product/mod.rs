@@ -9,6 +9,9 @@
 //! | The patches of a convolution of three by three | `winograd` |
 //! | Any, on a microcontroller | `plain` |
 //!
+//! In `bf16`, `blocked` packs both operands with a `rounding`. The other ways are bound by memory or save more than it
+//! would, and so stay `f32`.
+//!
 //! The unsafe functions within all have the contract of [`product`], for the part of the operands that they are given.
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function here works on raw operands under that one contract")]
 #![allow(clippy::needless_range_loop, reason = "arrays of registers are indexed in step, and must unroll")]
@@ -20,6 +23,7 @@ mod element;
 mod job;
 pub(crate) mod pack;
 mod plain;
+pub(crate) mod rounding;
 mod scalar;
 mod schedule;
 mod split;
@@ -31,6 +35,7 @@ mod winograd;
 use tensor_abi::{Product, Task};
 
 use self::job::Job;
+pub use self::rounding::Rounding;
 use self::schedule::{Schedule, ScratchLayout};
 use self::winograd::Winograd;
 use crate::Scratch;
@@ -56,14 +61,15 @@ pub const fn scratch(batches: usize, m: usize, k: usize, n: usize) -> Scratch {
 ///
 /// # Safety
 ///
-/// `isa` is available. No size is negative, each axis is as long as its size says, and every element described is
+/// `isa` is available, and has given `rounding`. No size is negative, each axis is as long as its size says, and every element described is
 /// valid and aligned. Nothing writes the operands meanwhile. The team's scratch and `shared` are aligned and as large
-/// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for this right operand and `isa`, with the size
+/// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for this right operand, `isa` and `rounding`, with the size
 /// that [`prepared_bytes`] gives for this product.
 #[inline]
 pub unsafe fn product(
     product: &Product<isize, *mut u8>,
     isa: Isa,
+    rounding: Rounding,
     team: &Team,
     shared: *mut u8,
     prepared: Option<*const u8>,
@@ -78,18 +84,19 @@ pub unsafe fn product(
     if dot::is_tiny(product) {
         return dot::run_tiny(product, isa, team.scratch().cast(), epilogue);
     }
-    launch(product, isa, team, shared.cast(), prepared.map(<*const u8>::cast), epilogue)
+    launch(product, isa, rounding, team, shared.cast(), prepared.map(<*const u8>::cast), epilogue)
 }
 
 unsafe fn launch(
     product: &Product<isize, *mut u8>,
     isa: Isa,
+    rounding: Rounding,
     team: &Team,
     shared: *mut f32,
     prepared: Option<*const f32>,
     epilogue: Option<&Epilogue>,
 ) {
-    let mut job = Job::new(product, isa, epilogue);
+    let mut job = Job::new(product, isa, rounding, epilogue);
     if let Some(prepared) = prepared {
         return match Winograd::new(&job, true) {
             Some(winograd) => winograd.run(team, prepared),
@@ -123,14 +130,14 @@ unsafe fn run(job: &Job, team: &Team, shared: *mut f32) {
 
 /// The bytes that [`prepare`] fills, or 0 where preparing would not pay. It reads no operand.
 ///
-/// For one right operand and `isa`, the same number means the same contents, whatever the left operand is.
+/// For one right operand, `isa` and `rounding`, the same number means the same contents, whatever the left operand is.
 #[inline]
-pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa) -> usize {
+pub fn prepared_bytes(product: &Product<isize, *mut u8>, isa: Isa, rounding: Rounding) -> usize {
     // So few rows read the right operand about once, which takes as long from any layout.
     if SMALL_TARGET || product.m <= LANES as isize {
         return 0;
     }
-    prepared_floats(&Job::new(product, isa, None)) * size_of::<f32>()
+    prepared_floats(&Job::new(product, isa, rounding, None)) * size_of::<f32>()
 }
 
 fn prepared_floats(job: &Job) -> usize {
@@ -138,7 +145,7 @@ fn prepared_floats(job: &Job) -> usize {
         _ if job.results() == 0 => 0,
         Some(winograd) => winograd.prepared_floats(),
         None if split::parts(job.results(), job.k) == 1 && schedule::repays_preparing(job) => {
-            blocked::whole_floats(job.isa, &job.right, job.k)
+            blocked::whole_floats(job, &job.right, job.k)
         }
         None => 0,
     }
@@ -150,13 +157,13 @@ fn prepared_floats(job: &Job) -> usize {
 ///
 /// As for [`product`], though only the right operand is read. [`prepared_bytes`] is not 0, and `into` is aligned like
 /// scratch and has room for that many.
-pub unsafe fn prepare(product: &Product<isize, *mut u8>, isa: Isa, team: &Team, into: *mut u8) {
+pub unsafe fn prepare(product: &Product<isize, *mut u8>, isa: Isa, rounding: Rounding, team: &Team, into: *mut u8) {
     if SMALL_TARGET {
         return;
     }
-    let job = Job::new(product, isa, None);
+    let job = Job::new(product, isa, rounding, None);
     match Winograd::new(&job, true) {
         Some(winograd) => winograd.prepare(team, into.cast()),
-        None => blocked::pack_whole(isa, &job.right, job.k, Schedule::whole_depth(&job), team, into.cast()),
+        None => blocked::pack_whole(&job, &job.right, Schedule::whole_depth(&job), team, into.cast()),
     }
 }

@@ -2,8 +2,9 @@
 
 use tensor_abi::DType;
 
+use super::Rounding;
 use super::element::{Element, for_element};
-use crate::simd::{Isa, LANES, Simd};
+use crate::simd::{Isa, LANES, Simd, round_to_bf16};
 
 /// How far ahead a copy fetches. Its rows are often too short for the processor to notice them as streams.
 const PREFETCH_BYTES: usize = 3072;
@@ -36,10 +37,46 @@ impl Pack<'_> {
     ///
     /// `isa` is available, and every element described is valid.
     pub unsafe fn run(&self, isa: Isa) {
-        if !self.rows.is_empty() && !self.columns.is_empty() {
-            for_element!(isa, self.dtype, pack(job: &Pack))(self);
+        self.pass(isa, Write::Whole, self.rows.len())
+    }
+
+    /// The same for an operand of a product, whose sum runs `down` the rows or else along the columns.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run`].
+    pub unsafe fn run_rounded(&self, isa: Isa, rounding: Rounding, down: bool) {
+        match rounding {
+            Rounding::None => self.run(isa),
+            Rounding::Widened => self.pass(isa, Write::Rounded, self.rows.len()),
+            Rounding::Paired => {
+                let steps = if down { self.rows } else { self.columns };
+                let (first, second) = steps.split_at(rounding.words(steps.len()));
+                let height = if down { first.len() } else { self.rows.len() };
+                for (half, write) in [(first, Write::Rounded), (second, Write::LowHalf)] {
+                    let pack = if down { Pack { rows: half, ..*self } } else { Pack { columns: half, ..*self } };
+                    pack.pass(isa, write, height);
+                }
+            }
         }
     }
+
+    /// A panel has `height` rows.
+    unsafe fn pass(&self, isa: Isa, write: Write, height: usize) {
+        if !self.rows.is_empty() && !self.columns.is_empty() {
+            for_element!(isa, self.dtype, pack(pass: &(&Pack, Target)))(&(self, Target::new(self, write, height)));
+        }
+    }
+}
+
+/// What is written for an element.
+#[derive(Clone, Copy)]
+enum Write {
+    Whole,
+    /// The nearest `bf16`, as an `f32`. The low half of the word is then zero.
+    Rounded,
+    /// The nearest `bf16`, into that low half.
+    LowHalf,
 }
 
 /// A [`Layout`] as arithmetic.
@@ -52,17 +89,18 @@ struct Target {
     rows: usize,
     exact: bool,
     factor: f32,
+    write: Write,
 }
 
 impl Target {
     #[inline(always)]
-    fn new(job: &Pack) -> Self {
+    fn new(job: &Pack, write: Write, rows: usize) -> Self {
         let (stride, within, exact) = match job.layout {
             Layout::Padded(stride) => (stride, usize::MAX, false),
             Layout::Exact(stride) => (stride, usize::MAX, true),
             Layout::Panels(width) => (width, width - 1, false),
         };
-        Self { to: job.to, stride, within, rows: job.rows.len(), exact, factor: job.factor }
+        Self { to: job.to, stride, within, rows, exact, factor: job.factor, write }
     }
 
     /// Writes `count` columns.
@@ -70,6 +108,11 @@ impl Target {
     unsafe fn store<S: Simd>(&self, row: usize, column: usize, count: usize, values: S::Float) {
         let at = self.to.add((column & !self.within) * self.rows + (column & self.within) + row * self.stride);
         let values = S::mul(values, S::splat(self.factor));
+        let values = match self.write {
+            Write::Whole => values,
+            Write::Rounded => S::from_bits(S::int_shl(round_to_bf16::<S>(values), 16)),
+            Write::LowHalf => S::from_bits(S::int_or(S::load_int(at.cast()), round_to_bf16::<S>(values))),
+        };
         if count < LANES && self.exact { S::store_partial(at, values, count) } else { S::store(at, values) }
     }
 }
@@ -84,8 +127,8 @@ fn is_contiguous(offsets: &[isize]) -> bool {
 }
 
 #[inline(always)]
-unsafe fn pack<S: Simd, E: Element>(job: &Pack) {
-    let (from, target) = (job.from.cast::<E>(), Target::new(job));
+unsafe fn pack<S: Simd, E: Element>(&(job, target): &(&Pack, Target)) {
+    let from = job.from.cast::<E>();
     let all_rows_contiguous = is_contiguous(job.rows);
     if is_contiguous(job.columns) && (job.columns.len() > 1 || !all_rows_contiguous) {
         return copy::<S, E>(from, job.rows, job.columns, 0, target);

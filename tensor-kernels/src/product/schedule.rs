@@ -9,6 +9,7 @@
 
 use tensor_abi::DType;
 
+use super::Rounding;
 use super::axis::multiples;
 use super::job::{Factor, Job};
 use super::tile::{TILE_ROWS, panel_width};
@@ -139,13 +140,13 @@ fn is_row_major(operand: &Factor) -> bool {
     operand.outer.stride() == Some(1) && operand.inner.stride().is_some()
 }
 
-fn reads_in_place(&Job { isa, k, .. }: &Job, rows: usize, vectors: &Factor) -> bool {
+fn reads_in_place(&Job { isa, k, rounding, .. }: &Job, rows: usize, vectors: &Factor) -> bool {
     // Rows far apart fall into few sets of the cache, which matters only if they are read again and again.
     let suits =
         rows <= FEW_ROWS || vectors.inner.strides[2].unsigned_abs() <= if isa == Isa::Avx512 { 512 } else { 256 };
     // A partial vector runs on into the next row. That is harmless if it is the operand's own, but splits cache lines.
     let dense = rows <= FEW_ROWS && vectors.inner.strides[2] == vectors.length as isize && k > 4 * STREAMED_DEPTH;
-    let widens = vectors.dtype == DType::F32 || rows <= 2;
+    let widens = rounding == Rounding::None && (vectors.dtype == DType::F32 || rows <= 2);
     suits && widens && is_row_major(vectors) && (vectors.length.is_multiple_of(LANES) || dense)
 }
 
@@ -156,11 +157,11 @@ fn cost(job: &Job, swapped: bool) -> f32 {
     // Low or narrow tiles are bound by loads or by latency.
     let narrow = job.isa == Isa::Avx512 && vectors.length <= LANES;
     let height = rows.length.max(if narrow { 8 } else { 2 }) as f32 * if narrow { NARROW_PENALTY } else { 1.0 };
-    let mut cost = height * columns * k * product_cost(job.isa);
+    let mut cost = height * columns * job.rounding.words(job.k) as f32 * product_cost(job.isa);
     if !reads_in_place(job, rows.length, vectors) {
         cost += columns * k * pack_cost(vectors, job.k);
     }
-    if packs_rows(rows, vectors.length) {
+    if packs_rows(job, rows, vectors.length) {
         cost += rows.length as f32 * k * ROW_PACK_COST;
     } else if rows.inner.strides[2].unsigned_abs() > STREAM_STRIDE
         && rows.length.saturating_mul(job.k) > CACHED_ELEMENTS
@@ -175,9 +176,11 @@ fn cost(job: &Job, swapped: bool) -> f32 {
 
 /// A tile broadcasts only `f32`. And steps of the sum that lie far apart fall into few sets of the cache, which is
 /// worth a copy if several panels read them.
-fn packs_rows(rows: &Factor, columns: usize) -> bool {
+fn packs_rows(job: &Job, rows: &Factor, columns: usize) -> bool {
     let scattered = rows.outer.stride() == Some(1) && rows.inner.strides[2].unsigned_abs() >= 512;
-    rows.dtype != DType::F32 || (scattered && rows.length >= LANES && columns > WIDEST_PANEL)
+    rows.dtype != DType::F32
+        || job.rounding != Rounding::None
+        || (scattered && rows.length >= LANES && columns > WIDEST_PANEL)
 }
 
 /// Equal blocks of the sum, in whole vectors.
@@ -191,7 +194,9 @@ pub(super) fn repays_preparing(job: &Job) -> bool {
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
     // Weights `[out, in]` can be broadcast from where they lie, but the other operand and the result are then transposed.
     let is_small = right.length.saturating_mul(job.k) <= SMALL_WEIGHTS;
-    one_matrix && (right.inner.stride() != Some(1) || is_small) && !reads_in_place(job, job.left.length, right)
+    let is_packed = (right.inner.stride() != Some(1) || is_small) && !reads_in_place(job, job.left.length, right);
+    // Pairs are half the size, and so quicker to fetch too.
+    one_matrix && (is_packed || job.rounding == Rounding::Paired)
 }
 
 impl Schedule {
@@ -204,7 +209,8 @@ impl Schedule {
         let work = ((each * job.batches as f32) as usize).saturating_add(job.results() / 4);
         // So few rows use each element so briefly that memory sets the pace, and the work is more than its arithmetic.
         let large = vectors.length.saturating_mul(job.k) > CACHED_ELEMENTS;
-        let streamed = !prepared && rows.length <= FEW_ROWS && is_row_major(vectors) && large;
+        let streamed =
+            !prepared && job.rounding == Rounding::None && rows.length <= FEW_ROWS && is_row_major(vectors) && large;
         let mut schedule = Self {
             swapped,
             packing: match reads_in_place(job, rows.length, vectors) {
@@ -212,7 +218,7 @@ impl Schedule {
                 true => Packing::InPlace,
                 false => Packing::Local,
             },
-            packs_rows: packs_rows(rows, vectors.length),
+            packs_rows: packs_rows(job, rows, vectors.length),
             depth: if streamed && vectors.length >= 256 { STREAMED_DEPTH } else { Self::whole_depth(job) },
             row_blocks: 1,
             column_blocks: 1,
@@ -247,13 +253,13 @@ impl Schedule {
         }
         // Processors without AVX-512 tend to have smaller second-level caches.
         let budget = if job.isa == Isa::Avx512 { PACKED_FLOATS } else { PACKED_FLOATS / 2 };
-        self.column_blocks = panels.div_ceil((budget / self.depth).min(MAX_COLUMNS) / panel);
+        self.column_blocks = panels.div_ceil((budget / job.rounding.words(self.depth)).min(MAX_COLUMNS) / panel);
         let width = panels.div_ceil(self.column_blocks) * panel;
         let height = if self.keeps_tile(job) { (TILE_FLOATS / width).min(MAX_ROWS) } else { MAX_ROWS };
         self.row_blocks = row_units.div_ceil(height / unit);
 
         let one_matrix = job.parts == 1 && (job.batches == 1 || vectors.batch.stride() == Some(0));
-        let whole = (panels * panel).saturating_mul(job.k);
+        let whole = (panels * panel).saturating_mul(job.rounding.words(job.k));
         // Packing once for all takes a job of its own, which a small operand does not repay.
         let may_share = self.packing == Packing::Local && one_matrix && (16 << 10..=SHARED_FLOATS).contains(&whole);
         if threads > 1 {

@@ -5,7 +5,8 @@ use std::vec::Vec;
 
 use tensor_abi::{Axis, DType, Product, Task};
 
-use super::{Epilogue, plain, prepare, prepared_bytes, product, scratch};
+use super::{Epilogue, Rounding, plain, prepare, prepared_bytes, product, scratch};
+use crate::math::{from_bf16, to_bf16};
 use crate::simd::{Isa, LANES};
 use crate::testing::{Memory, TestMatrix, axis, bits, offsets, with_team};
 
@@ -13,12 +14,18 @@ struct Case {
     left: TestMatrix,
     right: TestMatrix,
     sizes: [usize; 4],
+    rounding: Rounding,
 }
 
 impl Case {
     fn new(dtypes: [DType; 2], left: [Axis<isize>; 3], right: [Axis<isize>; 3]) -> Self {
         let sizes = [&left[0], &left[1], &left[2], &right[2]].map(|axis| offsets(axis).len());
-        Self { left: TestMatrix::new(1, dtypes[0], left), right: TestMatrix::new(2, dtypes[1], right), sizes }
+        Self {
+            left: TestMatrix::new(1, dtypes[0], left),
+            right: TestMatrix::new(2, dtypes[1], right),
+            sizes,
+            rounding: Rounding::None,
+        }
     }
 
     fn dense(dtypes: [DType; 2], [batches, m, k, n]: [usize; 4], transposed: [bool; 2]) -> Self {
@@ -32,10 +39,11 @@ impl Case {
     fn expected(&self) -> Vec<f64> {
         let [batches, m, k, n] = self.sizes;
         let (left, right, mut sums) = (self.left.values(), self.right.values(), std::vec![0.0; batches * m * n]);
+        let rounded = |x: f32| if self.rounding == Rounding::None { x } else { from_bf16(to_bf16(x)) };
         for (index, &x) in left.iter().enumerate() {
             let (row, step) = (index / k, index % k);
             for (sum, &y) in sums[row * n..][..n].iter_mut().zip(&right[(row / m * k + step) * n..]) {
-                *sum += f64::from(x) * f64::from(y);
+                *sum += f64::from(rounded(x)) * f64::from(rounded(y));
             }
         }
         sums
@@ -72,13 +80,13 @@ impl Case {
         let [batches, m, k, n] = self.sizes;
         let needed = scratch(batches, m, k, n);
         self.result(fused, |job, epilogue| {
-            let bytes = if bound { prepared_bytes(job, isa) } else { 0 };
+            let bytes = if bound { prepared_bytes(job, isa, self.rounding) } else { 0 };
             let (mut shared, mut prepared) = (Memory::new(needed.shared), Memory::new(bytes));
             let prepared = (bytes > 0).then(|| prepared.start());
             // SAFETY: the operands are as described, and each buffer has the size asked for.
             with_team(threads, needed.per_thread, |team| unsafe {
-                prepared.inspect(|&into| prepare(job, isa, team, into));
-                product(job, isa, team, shared.start(), prepared.map(<*mut u8>::cast_const), epilogue);
+                prepared.inspect(|&into| prepare(job, isa, self.rounding, team, into));
+                product(job, isa, self.rounding, team, shared.start(), prepared.map(<*mut u8>::cast_const), epilogue);
             })
         })
     }
@@ -106,7 +114,9 @@ impl Case {
             compare(&bound, "prepared");
             assert!(bits(&self.run(isa, 3, true, true)) == bits(&bound), "{isa:?} prepared {:?}", self.sizes);
         }
-        for fused in [false, true].into_iter().filter(|_| small && batches * m * n > 0) {
+        for fused in
+            [false, true].into_iter().filter(|_| small && self.rounding == Rounding::None && batches * m * n > 0)
+        {
             let mut tile = Memory::new(plain::TILE * 4);
             // SAFETY: the operands are as described, and the scratch holds a tile.
             let run =
@@ -242,9 +252,10 @@ fn only_weights_that_would_be_packed_are_prepared() {
     let prepared = |case: Case| {
         let [batches, m, k, n] = case.sizes.map(|size| size as isize);
         let job = Product { batches, m, k, n, left: case.left.matrix, right: case.right.matrix, output: None };
-        prepared_bytes(&job, Isa::Avx2) / 4
+        prepared_bytes(&job, Isa::Avx2, Rounding::None) / 4
     };
-    assert_eq!(prepared(Case::dense(F32, [1, 128, 300, 200], [false, true])), 0);
+    assert_eq!(prepared(Case::dense(F32, [1, 128, 1500, 1000], [false, true])), 0);
+    assert_eq!(prepared(Case::dense(F32, [1, 128, 300, 200], [false, true])), 300 * 208);
     assert_eq!(prepared(Case::dense(F32, [1, 128, 300, 200], [false, false])), 300 * 208);
     // The points of each size of Winograd's square, and then the taps themselves.
     for (side, stride, each) in [(16, 1, 36), (6, 1, 16), (16, 2, 9)] {
@@ -261,4 +272,19 @@ fn a_long_sum_stays_accurate() {
     case.right.set([0; 3], 1.0);
     let sum = case.run(Isa::detect(), 2, false, false)[0];
     assert!((sum / 400_000.0 - 1.0).abs() < 2e-5, "{sum}");
+}
+
+#[test]
+fn in_bf16_both_operands_are_rounded_at_any_size_and_layout() {
+    let shapes =
+        [[1, 17, 1, 17], [2, 23, 33, 50], [1, 18, 0, 20], [1, 131, 1043, 270], [1, 19, 4099, 35], [1, 1100, 21, 70]];
+    for rounding in [Rounding::Widened, Rounding::Paired] {
+        for (sizes, layout) in shapes.into_iter().flat_map(|sizes| (0..4).map(move |layout| (sizes, layout))) {
+            let dtypes = if layout == 1 { [DType::F16, DType::BF16] } else { F32 };
+            Case { rounding, ..Case::dense(dtypes, sizes, [layout / 2 == 1, layout % 2 == 1]) }.check();
+        }
+        for case in convolution(2, 9, 3, 7, 2, 20).into_iter().chain(convolution(2, 7, 20, 3, 2, 33)) {
+            Case { rounding, ..case }.check();
+        }
+    }
 }

@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use tensor_abi::DType;
 
+use super::Rounding;
 use super::element::{Element, for_element};
 use crate::per_isa;
 use crate::simd::{Isa, LANES, PerIsa, Simd};
@@ -69,17 +70,24 @@ pub(crate) struct Panels {
     pub stride: isize,
     /// From one [`panel_width`] of columns to the next.
     pub panel_stride: isize,
+    /// Whether each element of both operands is two `bf16`.
+    paired: bool,
 }
 
 impl Panels {
     pub fn row_major(isa: Isa, data: *const u8, dtype: DType, stride: isize) -> Self {
-        Self { data, dtype, stride, panel_stride: panel_width(isa) as isize }
+        Self { data, dtype, stride, panel_stride: panel_width(isa) as isize, paired: false }
     }
 
     /// Panels of `rows` rows, one after another.
     pub fn packed(isa: Isa, data: *const f32, rows: usize) -> Self {
         let stride = panel_width(isa) as isize;
-        Self { data: data.cast(), dtype: DType::F32, stride, panel_stride: stride * rows as isize }
+        Self { data: data.cast(), dtype: DType::F32, stride, panel_stride: stride * rows as isize, paired: false }
+    }
+
+    /// The same, of `steps` rows that were packed with this rounding.
+    pub fn rounded(isa: Isa, rounding: Rounding, data: *const f32, steps: usize) -> Self {
+        Self { paired: rounding == Rounding::Paired, ..Self::packed(isa, data, rounding.words(steps)) }
     }
 }
 
@@ -130,7 +138,7 @@ impl Block<'_> {
             };
             (self.rows, rows) = rows.split_at(count);
             let tiles = if height == NARROW_ROWS { &NARROW } else { &TILES[height - 1][vectors - 1] };
-            tiles.get(isa)(self);
+            if self.right.paired { paired_tiles(isa, height, vectors)(self) } else { tiles.get(isa)(self) }
         }
     }
 }
@@ -138,14 +146,43 @@ impl Block<'_> {
 type Tiles = PerIsa<unsafe extern "C" fn(&mut Block)>;
 
 macro_rules! table {
-    ($($rows:tt)*) => { [$([shape!($rows, 1), shape!($rows, 2), shape!($rows, 3), shape!($rows, 4)]),*] };
+    ($shape:ident: $($rows:tt)*) => { [$([$shape!($rows, 1), $shape!($rows, 2), $shape!($rows, 3), $shape!($rows, 4)]),*] };
 }
 macro_rules! shape {
     ($rows:tt, $vectors:tt) => { per_isa!(tiles[f32, $rows, $vectors](block: &mut Block)) };
 }
 
-static TILES: [[Tiles; 4]; TILE_ROWS] = table!(1 2 3 4 5 6);
+static TILES: [[Tiles; 4]; TILE_ROWS] = table!(shape: 1 2 3 4 5 6);
 static NARROW: Tiles = shape!(NARROW_ROWS, 1);
+
+/// The tiles of this shape for operands that are pairs.
+#[allow(unused_variables, unreachable_code, reason = "only one target has the instruction")]
+fn paired_tiles(isa: Isa, height: usize, vectors: usize) -> unsafe extern "C" fn(&mut Block) {
+    #[cfg(test)]
+    if Rounding::new(true, isa) != Rounding::Paired {
+        type Emulated = super::element::Pair<false>;
+        macro_rules! emulated {
+            ($rows:tt, $vectors:tt) => { per_isa!(tiles[Emulated, $rows, $vectors](block: &mut Block)) };
+        }
+        static EMULATED: ([[Tiles; 4]; TILE_ROWS], Tiles) = (table!(emulated: 1 2 3 4 5 6), emulated!(NARROW_ROWS, 1));
+        return EMULATED.0.get(height - 1).map_or(&EMULATED.1, |shapes| &shapes[vectors - 1]).get(isa);
+    }
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+        unsafe extern "C" fn native<const R: usize, const V: usize>(block: &mut Block) {
+            tiles::<crate::simd::Avx512, super::element::Pair<true>, R, V>(block)
+        }
+        macro_rules! native {
+            ($rows:tt, $vectors:tt) => {
+                native::<$rows, $vectors>
+            };
+        }
+        static NATIVE: [[unsafe extern "C" fn(&mut Block); 4]; TILE_ROWS] = table!(native: 1 2 3 4 5 6);
+        return NATIVE.get(height - 1).map_or(native::<NARROW_ROWS, 1>, |shapes| shapes[vectors - 1]);
+    }
+    unreachable!("no other processor is given pairs")
+}
 
 /// Covers any block with a row-major right operand, a row at a time.
 #[inline(always)]
@@ -226,7 +263,7 @@ unsafe fn sums<S: Simd, E: Element, const R: usize, const V: usize>(
             for i in 0..R {
                 let x = S::splat(*rows[i].wrapping_offset(step));
                 for v in 0..V {
-                    sums[i][v] = S::fma(x, vectors[v], sums[i][v]);
+                    sums[i][v] = E::multiply_add::<S>(x, vectors[v], sums[i][v]);
                 }
             }
             right = right.wrapping_offset(stride);

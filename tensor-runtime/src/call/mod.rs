@@ -216,7 +216,13 @@ impl Site<'_> {
             Site::Fixed(memory, code) => {
                 let (name, needed) = (&frame.plan.name, frame.state.needs.bytes(1));
                 let Some(missing) = needed.checked_sub(memory.len()).filter(|&missing| missing > 0) else {
-                    let job = Job { frame, code, memory: memory.as_mut_ptr().cast(), threads: 1 };
+                    let job = Job {
+                        frame,
+                        code,
+                        memory: memory.as_mut_ptr().cast(),
+                        threads: 1,
+                        in_bf16: self.function.in_bf16,
+                    };
                     // SAFETY: the caller's promise, and the memory is enough.
                     return unsafe { job.run(0, &mut ()) };
                 };

@@ -37,6 +37,8 @@ struct Slot {
     words: Vec<i64>,
     state: State,
     binding: Binding,
+    /// Whether it multiplies in `bf16` on the CPU, where one program serves every precision.
+    in_bf16: bool,
     #[cfg(feature = "device")]
     gpu: device::Instance,
     /// `None` for emitted code. It is weak so that dropping the function frees the code.
@@ -128,8 +130,7 @@ impl Executor {
         self.forgetting()
     }
 
-    /// Chooses how exactly a GPU multiplies in matmul, convolution and attention, whatever a function's own
-    /// `#[precision]` says. On the CPU they are always `f32`.
+    /// Chooses how exactly matmul, convolution and attention multiply, whatever a function's own `#[precision]` says.
     #[cfg(feature = "eager")]
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Executor {
@@ -240,6 +241,16 @@ impl Executor {
         })
     }
 
+    fn is_in_bf16(&self, function: &Function) -> Result<bool> {
+        #[cfg(feature = "eager")]
+        match self.precision {
+            Some(precision) => return Ok(precision == Precision::Bf16),
+            None if !function.is_emitted() => return Ok(self.precision_for(function)? == Precision::Bf16),
+            None => {}
+        }
+        Ok(function.in_bf16)
+    }
+
     #[cfg(feature = "eager")]
     fn precision_for(&self, function: &Function) -> Result<Precision> {
         Ok(self.precision.or(function.elaborated()?.function.precision).unwrap_or_default())
@@ -303,6 +314,7 @@ impl Executor {
             words: std::vec![0; Frame::words(plan)],
             state: State::default(),
             binding: Binding::default(),
+            in_bf16: self.is_in_bf16(function)?,
             #[cfg(feature = "device")]
             gpu: Default::default(),
             #[cfg(feature = "eager")]
@@ -343,7 +355,7 @@ impl Execute for Executor {
             None => self.add(function)?,
         };
         let slot = &mut self.slots[self.last];
-        let Slot { words, state, binding, .. } = slot;
+        let Slot { words, state, binding, in_bf16, .. } = slot;
         let emitted = || function.emitted_code().map(|emitted| (emitted.plan, emitted as &dyn Code));
         #[cfg(feature = "eager")]
         let (plan, code) = match self.running.as_deref() {
@@ -364,7 +376,8 @@ impl Execute for Executor {
         };
         #[cfg(not(feature = "eager"))]
         let (plan, code) = emitted()?;
-        let session = Session { resources: &mut self.resources, binding, function: self.ids[self.last] };
+        let session =
+            Session { resources: &mut self.resources, binding, function: self.ids[self.last], in_bf16: *in_bf16 };
         Ok(Call::new(function, Frame::new(plan, words, state), Site::Executor(session, code)))
     }
 }

@@ -69,6 +69,8 @@ pub struct Include {
 pub struct Function {
     name: Name,
     emitted: Option<Emitted>,
+    /// Whether the macro saw `#[precision(bf16)]`, which spares reading the source again.
+    pub(crate) in_bf16: bool,
     #[cfg(feature = "std")]
     id: AtomicUsize,
     #[cfg(feature = "eager")]
@@ -85,6 +87,7 @@ impl Function {
         Function {
             name,
             emitted,
+            in_bf16: false,
             #[cfg(feature = "std")]
             id: AtomicUsize::new(0),
             #[cfg(feature = "eager")]
@@ -99,6 +102,12 @@ impl Function {
     pub const unsafe fn emitted(plan: &'static Plan, kernels: &'static [KernelCode], source: &'static Source) -> Self {
         // SAFETY: the caller's promise.
         Function::new(Name::Plan(plan), Some(unsafe { Emitted::new(plan, kernels) }), Some(source))
+    }
+
+    #[doc(hidden)]
+    pub const fn in_bf16(mut self) -> Function {
+        self.in_bf16 = true;
+        self
     }
 
     /// A function of a dev build, for which no kernels were emitted.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::vec::Vec;
 
 use tensor_abi::{Address, Axis, Base, Product};
-use tensor_kernels::product;
+use tensor_kernels::product::{self, Rounding};
 use tensor_kernels::simd::Isa;
 use tensor_kernels::team::Team;
 
@@ -104,9 +104,10 @@ impl Packs {
         &mut self,
         launch: usize,
         p: &Product<isize, *mut u8>,
+        rounding: Rounding,
         team: &Team,
     ) -> Option<*const u8> {
-        let bytes = product::prepared_bytes(p, Isa::detect());
+        let bytes = product::prepared_bytes(p, Isa::detect(), rounding);
         if bytes == 0 {
             return None;
         }
@@ -120,7 +121,7 @@ impl Packs {
             *buffer = buffer.take().filter(|buffer| buffer.capacity() >= bytes).or_else(|| Buffer::zeroed(bytes).ok());
             if let Some(buffer) = buffer {
                 // SAFETY: the caller's promise, and the buffer is aligned and large enough.
-                unsafe { product::prepare(p, Isa::detect(), team, buffer.start()) };
+                unsafe { product::prepare(p, Isa::detect(), rounding, team, buffer.start()) };
             }
             *packed_for = Some(key);
         }

@@ -4,6 +4,7 @@ use core::mem::MaybeUninit;
 use core::ptr::with_exposed_provenance_mut;
 
 use tensor_abi::{Address, Attention, Base, Driver, Launch, MAX_ARGUMENTS, Product, Register, Resolve, Step, Task};
+use tensor_kernels::product::Rounding;
 use tensor_kernels::simd::Isa;
 use tensor_kernels::team::Team;
 use tensor_kernels::{attention, product};
@@ -24,6 +25,7 @@ pub(crate) trait Observer {
         _launch: usize,
         _product: &Product<Register, Address>,
         _resolved: &Product<isize, *mut u8>,
+        _rounding: Rounding,
         _team: &Team,
     ) -> Option<*const u8> {
         None
@@ -40,6 +42,8 @@ pub(crate) struct Job<'a> {
     pub(crate) code: &'a dyn Code,
     pub(crate) memory: *mut u8,
     pub(crate) threads: usize,
+    /// Whether products and attention multiply in `bf16`.
+    pub(crate) in_bf16: bool,
 }
 
 impl Job<'_> {
@@ -54,7 +58,7 @@ impl Job<'_> {
         let shared = self.memory.wrapping_add(needs.workspace);
         // SAFETY: the threads' scratch is the last part of the memory.
         let team = unsafe { Team::new(self.threads, shared.wrapping_add(needs.shared), needs.per_thread) };
-        let mut launcher = Launcher { code: self.code, team: &team, shared, observer };
+        let mut launcher = Launcher { code: self.code, team: &team, shared, in_bf16: self.in_bf16, observer };
         walk(self.frame.plan, self.frame.sizes, skipped, &mut |step, cursor| {
             let mut operands = Operands { cursor, addresses: self.frame.addresses, workspace: self.memory };
             match step {
@@ -98,14 +102,20 @@ impl Resolve<Register, Address> for Operands<'_> {
 }
 
 /// Runs one launch of attention. It is reached through [`Code`], so that a program without any is linked without it.
-pub type Attend = unsafe fn(&Attention<Register, Address>, &mut Operands<'_>, &Team);
+pub type Attend = unsafe fn(&Attention<Register, Address>, &mut Operands<'_>, bool, &Team);
 
 /// # Safety
 ///
 /// The operands are valid, and the team's scratch was sized for this launch.
-pub(crate) unsafe fn attend(launch: &Attention<Register, Address>, operands: &mut Operands<'_>, team: &Team) {
+pub(crate) unsafe fn attend(
+    launch: &Attention<Register, Address>,
+    operands: &mut Operands<'_>,
+    in_bf16: bool,
+    team: &Team,
+) {
+    let isa = Isa::detect();
     // SAFETY: the caller's promise.
-    unsafe { attention::attention(&launch.resolve(operands), Isa::detect(), team) }
+    unsafe { attention::attention(&launch.resolve(operands), isa, Rounding::new(in_bf16, isa), team) }
 }
 
 pub(crate) const fn has_attention(mut steps: &[Step]) -> bool {
@@ -132,6 +142,7 @@ struct Launcher<'a, O> {
     code: &'a dyn Code,
     team: &'a Team,
     shared: *mut u8,
+    in_bf16: bool,
     observer: &'a mut O,
 }
 
@@ -160,16 +171,18 @@ impl<O: Observer> Launcher<'_, O> {
             Driver::Product(product) => {
                 let resolved = product.resolve(operands);
                 let epilogue = resolved.output.is_none().then_some(&body as &(dyn Fn(&Task) + Sync));
+                let isa = Isa::detect();
+                let rounding = Rounding::new(self.in_bf16, isa);
                 // SAFETY: the operands are valid, and the scratch was sized for this product.
                 unsafe {
-                    let prepared = self.observer.prepared(number, product, &resolved, team);
-                    product::product(&resolved, Isa::detect(), team, self.shared, prepared, epilogue);
+                    let prepared = self.observer.prepared(number, product, &resolved, rounding, team);
+                    product::product(&resolved, isa, rounding, team, self.shared, prepared, epilogue);
                 }
             }
             Driver::Attention(attention) => {
                 let attend = code.attention().expect("the code of a plan with attention has the routine");
                 // SAFETY: as above.
-                unsafe { attend(attention, operands, team) }
+                unsafe { attend(attention, operands, self.in_bf16, team) }
             }
             _ => unreachable!(),
         }

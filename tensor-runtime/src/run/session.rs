@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::vec::Vec;
 
 use tensor_abi::{Address, Product, Register};
+use tensor_kernels::product::Rounding;
 use tensor_kernels::team::{self, Team};
 
 use super::binding::{Binding, Bound, Packs};
@@ -95,6 +96,7 @@ pub(crate) struct Session<'a> {
     pub(crate) resources: &'a mut Resources,
     pub(crate) binding: &'a mut Binding,
     pub(crate) function: usize,
+    pub(crate) in_bf16: bool,
 }
 
 impl Session<'_> {
@@ -115,7 +117,7 @@ impl Session<'_> {
         let packs = &mut binding.packs;
         let preamble_bytes = if keeps { frame.sizes[plan.preamble_bytes as usize] } else { 0 };
         let mut watcher = Watcher { packs, frame, preamble_bytes, timings };
-        let job = Job { frame, code, memory, threads };
+        let job = Job { frame, code, memory, threads, in_bf16: self.in_bf16 };
         // SAFETY: the caller's promise; the preamble is skipped only if it ran in this memory on these very weights.
         let outcome = unsafe { job.run(if skips { plan.preamble as usize } else { 0 }, &mut watcher) };
         binding.preamble_done = keeps && (skips || outcome.is_ok());
@@ -138,13 +140,14 @@ impl Observer for Watcher<'_> {
         launch: usize,
         product: &Product<Register, Address>,
         resolved: &Product<isize, *mut u8>,
+        rounding: Rounding,
         team: &Team,
     ) -> Option<*const u8> {
         if !self.packs.is_constant(launch, &product.right.data, self.frame, self.preamble_bytes) {
             return None;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.packs.prepared(launch, resolved, team) }
+        unsafe { self.packs.prepared(launch, resolved, rounding, team) }
     }
 
     #[inline]

@@ -100,9 +100,9 @@ fn dump_follows_the_switches() {
 #[test]
 fn the_cpu_rounds_operands_only_in_bf16() {
     let folder = Folder::new();
-    let text = "pub fn f(x: f32[17, 1]) -> _ { (x + 257.0).linear(x + 1.0).max() }";
+    let text = "pub fn f(x: f32[17, 32]) -> _ { (x + 257.0).linear(x + 1.0).max() }";
     fs::write(folder.0.path().join("b.tensor"), text).unwrap();
-    for (flag, product) in [("", "257."), ("--precision tf32", "257."), ("--precision bf16", "256.")] {
+    for (flag, product) in [("", "8224."), ("--precision tf32", "8224."), ("--precision bf16", "8192.")] {
         assert!(folder.output(&format!("run b.tensor --fn f --init x {flag}")).contains(product), "{flag}");
     }
 }

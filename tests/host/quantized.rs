@@ -62,6 +62,7 @@ fn gguf_files_give_the_values_and_the_bytes_that_the_gguf_package_does() {
         }
     }
     let metadata = Metadata::load(FILE).unwrap();
+    assert!(metadata.tensors().any(|tensor| tensor == ("blocks.Q6_K", "Q6_K", &[2, 256])));
     let words = ["a", "naïve"].map(|word| MetadataValue::Text(word.into()));
     assert_eq!(metadata.get("words").unwrap().as_list().unwrap(), words);
     assert_eq!(metadata.get("rate").unwrap().as_float(), Some(0.5));

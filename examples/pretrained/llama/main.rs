@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use checkpoint::Checkpoint;
 use clap::Parser;
-use model::{Model, Task};
+use model::Model;
 use serde_json::{Value, json};
 use support::Result;
 use support::hardware::Hardware;
@@ -96,24 +96,19 @@ fn run(arguments: &Arguments) -> Result {
         return Err("--top-p must be from 0 to 1".into());
     }
     let checkpoint = Checkpoint::find(&arguments.model)?;
-    let architecture = checkpoint.architecture()?;
-    let load = |task: Task| {
-        let mut weights = checkpoint.weights()?;
-        if let Some(quantization) = arguments.quantize {
-            model::quantize(&mut weights, quantization)?;
-        }
+    let load = |function: &str| {
         let threads = arguments.threads.unwrap_or(if arguments.bench { BENCH_THREADS } else { 0 });
-        let context = architecture.context.min(arguments.context.get());
-        Model::new(&architecture, weights, task, context, arguments.hardware.executor().threads(threads))
+        let executor = arguments.hardware.executor().threads(threads);
+        Model::new(&checkpoint, function, arguments.quantize, arguments.context.get(), executor)
     };
     if arguments.bench {
-        return bench(&mut load(Task::Predict)?);
+        return bench(&mut load("predict")?);
     }
     let vocabulary = Vocabulary::load(&checkpoint)?;
-    let Some(path) = &arguments.perplexity else { return chat(&mut load(Task::Predict)?, &vocabulary, arguments) };
+    let Some(path) = &arguments.perplexity else { return chat(&mut load("predict")?, &vocabulary, arguments) };
     let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read `{}`: {error}", path.display()))?;
     let mut tokens = vocabulary.encode(&text[..text.floor_char_boundary(SCORED_TOKENS * BYTES_PER_TOKEN)])?;
-    let mut model = load(Task::Score)?;
+    let mut model = load("score")?;
     tokens.truncate(SCORED_TOKENS.min(model.context));
     Ok(writeln!(io::stdout(), "perplexity {:.4} over {} tokens", model.perplexity(&tokens)?, tokens.len())?)
 }

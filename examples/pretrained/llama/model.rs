@@ -1,26 +1,20 @@
 //! Compiles `llama.tensor` for a checkpoint's sizes and types, and keeps track of what is in the cache.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use tensor_dsl::{DType, Executor, Function, Module, Quantization, Rng, Tensor, Tensors};
+use tensor_dsl::{DType, Executor, Function, Metadata, Module, Quantization, Rng, Tensor, Tensors};
 
-use crate::checkpoint::Architecture;
+use crate::checkpoint::{Architecture, Checkpoint};
 use crate::support::Result;
 
 /// A block's matrices, in the order of its generic parameters.
 const MATRICES: [&str; 7] = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"];
+const PREFIX: &str = "model.";
 const TABLE: &str = "model.token_embd.weight";
 const OUTPUT: &str = "model.output.weight";
 
 /// The most tokens of one call. More would take more memory, and no less time.
 const BATCH: usize = 128;
-
-/// Which function of `llama.tensor` is compiled.
-#[derive(Clone, Copy)]
-pub enum Task {
-    Predict,
-    Score,
-}
 
 pub struct Model {
     function: Function,
@@ -34,7 +28,7 @@ pub struct Model {
 }
 
 /// Quantises each matrix of floats whose rows are whole blocks.
-pub fn quantize(weights: &mut Tensors, quantization: Quantization) -> Result {
+fn quantize(weights: &mut Tensors, quantization: Quantization) -> Result {
     let suits = |shape: &[usize]| matches!(shape, [_, columns] if columns % quantization.block_size() == 0);
     let matrices = weights.iter().filter(|(_, tensor)| tensor.dtype().is_float() && suits(tensor.shape()));
     for name in matrices.map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
@@ -43,27 +37,49 @@ pub fn quantize(weights: &mut Tensors, quantization: Quantization) -> Result {
     Ok(())
 }
 
-/// The element type of a matrix, as the language spells it.
-fn type_of(weights: &Tensors, name: &str) -> Result<&'static str> {
-    let float = || weights.get(name).map(|matrix| matrix.dtype()).filter(|dtype| dtype.is_float()).map(DType::name);
-    let found = weights.quantization(name).map(Quantization::name).or_else(float);
-    found.ok_or_else(|| format!("the checkpoint has no matrix `{}`", name.trim_start_matches("model.")).into())
+/// Each matrix's type, as the language spells it, and its rows.
+type Matrices = HashMap<String, (&'static str, usize)>;
+
+/// From the header of a GGUF file.
+fn listed(metadata: &Metadata) -> Result<Matrices> {
+    let floats = DType::ALL.iter().filter(|dtype| dtype.is_float()).map(|dtype| dtype.name());
+    let known = floats.chain(Quantization::ALL.iter().map(|each| each.name()));
+    let matrices = metadata.tensors().filter(|(_, _, shape)| shape.len() == 2).map(|(name, kind, shape)| {
+        let unknown =
+            || format!("`{name}` has the type {kind}, and only {:?} are supported", Vec::from_iter(known.clone()));
+        Ok((format!("model.{name}"), (known.clone().find(|&own| own == kind).ok_or_else(unknown)?, shape[0])))
+    });
+    matrices.collect()
 }
 
-fn module(architecture: &Architecture, weights: &Tensors, context: usize) -> Result<Module> {
+fn loaded(weights: &Tensors) -> Matrices {
+    let matrices = weights.iter().filter_map(|(name, tensor)| match *tensor.shape() {
+        [rows, _] if tensor.dtype().is_float() => Some((name.into(), (tensor.dtype().name(), rows))),
+        [rows, _, _] => {
+            let (matrix, _) = name.rsplit_once('.')?;
+            Some((matrix.into(), (weights.quantization(matrix)?.name(), rows)))
+        }
+        _ => None,
+    });
+    matrices.collect()
+}
+
+fn module(architecture: &Architecture, matrices: &Matrices, context: usize) -> Result<Module> {
+    let find = |name: &str| {
+        matrices.get(name).ok_or_else(|| format!("the checkpoint has no matrix `{}`", &name[PREFIX.len()..]))
+    };
     let mut blocks = String::new();
     for layer in 0..architecture.layers {
-        let types = MATRICES.iter().map(|matrix| type_of(weights, &format!("model.blk.{layer}.{matrix}.weight")));
+        let types = MATRICES.iter().map(|matrix| Ok(find(&format!("model.blk.{layer}.{matrix}.weight"))?.0));
         blocks += &format!("Block<{}>,\n", types.collect::<Result<Vec<_>>>()?.join(", "));
     }
-    let (table, output) = (type_of(weights, TABLE)?, type_of(weights, OUTPUT).ok());
+    let (&(table, vocabulary), output) = (find(TABLE)?, matrices.get(OUTPUT).map(|&(kind, _)| kind));
     let types = format!("type Table = {table};\ntype Output = {};\ntype Blocks = ({blocks});", output.unwrap_or(table));
     let mut module = Module::parse(&[include_str!("llama.tensor"), &types].concat())?;
 
-    let rows = weights.iter().find(|(name, _)| name.starts_with(TABLE)).and_then(|(_, table)| table.shape().first());
     let &Architecture { width, hidden, layers, heads, key_heads, head_width, .. } = architecture;
     for (name, size) in [
-        ("VOCAB", rows.copied().unwrap_or_default()),
+        ("VOCAB", vocabulary),
         ("WIDTH", width),
         ("HIDDEN", hidden),
         ("LAYERS", layers),
@@ -80,44 +96,60 @@ fn module(architecture: &Architecture, weights: &Tensors, context: usize) -> Res
     Ok(module)
 }
 
+/// Makes the weights, and all else that the model holds, into its argument.
+fn complete(weights: &mut Tensors, architecture: &Architecture, function: &Function) -> Result {
+    let mut frequencies: Vec<f32> = architecture.frequencies.iter().map(|&each| each as f32).collect();
+    // This is how a GGUF file says that its model was stretched to a longer context.
+    if let Some(divisors) = weights.remove("model.rope_freqs.weight") {
+        frequencies.iter_mut().zip(divisors.typed::<f32>()?.as_slice()).for_each(|(each, divisor)| *each /= divisor);
+    }
+    weights.insert("model.frequencies", frequencies.into_iter().collect::<Tensor>());
+    let vectors = weights.iter().filter(|(_, tensor)| tensor.shape().len() == 1);
+    let vectors = vectors.map(|(name, vector)| Ok((name.to_string(), vector.to_dtype(DType::F32)?)));
+    weights.extend(vectors.collect::<Result<Vec<_>>>()?);
+
+    // A tensor that is left over, such as a bias, would change what the model computes.
+    let leaves: HashSet<String> = function.arguments()?.remove(0).leaves.into_iter().map(|leaf| leaf.path).collect();
+    match weights.iter().find(|(name, _)| !leaves.contains(*name)) {
+        Some((extra, _)) => {
+            Err(format!("the checkpoint has `{}`, which is no part of a Llama", &extra[PREFIX.len()..]).into())
+        }
+        None => Ok(()),
+    }
+}
+
 impl Model {
+    /// `name` is the function of `llama.tensor` to compile.
     pub fn new(
-        architecture: &Architecture,
-        mut weights: Tensors,
-        task: Task,
+        checkpoint: &Checkpoint,
+        name: &str,
+        quantization: Option<Quantization>,
         context: usize,
         mut executor: Executor,
     ) -> Result<Model> {
-        let mut frequencies: Vec<f32> = architecture.frequencies.iter().map(|&each| each as f32).collect();
-        // This is how a GGUF file says that its model was stretched to a longer context.
-        if let Some(divisors) = weights.remove("model.rope_freqs.weight") {
-            frequencies
-                .iter_mut()
-                .zip(divisors.typed::<f32>()?.as_slice())
-                .for_each(|(each, divisor)| *each /= divisor);
-        }
-        weights.insert("model.frequencies", frequencies.into_iter().collect::<Tensor>());
-        let vectors = weights.iter().filter(|(_, tensor)| tensor.shape().len() == 1);
-        let vectors = vectors.map(|(name, vector)| Ok((name.to_string(), vector.to_dtype(DType::F32)?)));
-        weights.extend(vectors.collect::<Result<Vec<_>>>()?);
-
-        let name = match task {
-            Task::Predict => "predict",
-            Task::Score => "score",
+        let architecture = checkpoint.architecture()?;
+        let context = context.min(architecture.context);
+        let mut compile = |matrices: Matrices| -> Result<Function> {
+            let function = module(&architecture, &matrices, context)?.function(name)?;
+            executor.prepare(&function)?;
+            Ok(function)
         };
-        let function = module(architecture, &weights, context)?.function(name)?;
-        // A tensor that is left over, such as a bias, would change what the model computes.
-        let leaves: HashSet<String> =
-            function.arguments()?.remove(0).leaves.into_iter().map(|leaf| leaf.path).collect();
-        if let Some((extra, _)) = weights.iter().find(|(name, _)| !leaves.contains(*name)) {
-            return Err(
-                format!("the checkpoint has `{}`, which is no part of a Llama", &extra["model.".len()..]).into()
-            );
-        }
-        weights.iter().for_each(|(_, leaf)| executor.bind_tensor(leaf));
-        function.init("cache", &mut weights, &mut Rng::seed(0))?;
-        executor.prepare(&function)?;
-        Ok(Model { function, executor, arguments: weights, results: Tensors::new(), cached: Vec::new(), context })
+        let (function, mut arguments) = match (checkpoint, quantization) {
+            // Compiling comes first where it can, so that the weights take over the memory that it has used.
+            (Checkpoint::Gguf(path), None) => {
+                let matrices = listed(&Metadata::load(path)?)?;
+                (compile(matrices)?, checkpoint.weights()?)
+            }
+            _ => {
+                let mut weights = checkpoint.weights()?;
+                quantization.map_or(Ok(()), |quantization| quantize(&mut weights, quantization))?;
+                (compile(loaded(&weights))?, weights)
+            }
+        };
+        complete(&mut arguments, &architecture, &function)?;
+        arguments.iter().for_each(|(_, leaf)| executor.bind_tensor(leaf));
+        function.init("cache", &mut arguments, &mut Rng::seed(0))?;
+        Ok(Model { function, executor, arguments, results: Tensors::new(), cached: Vec::new(), context })
     }
 
     fn give(&mut self, name: &str, tokens: &[u32]) {

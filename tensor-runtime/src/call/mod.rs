@@ -29,7 +29,7 @@ pub trait Execute: Sealed {
 /// Whose memory and threads a call uses.
 pub(crate) enum Site<'a> {
     /// Aligned memory, and the calling thread.
-    Fixed(&'a mut [MaybeUninit<u8>], &'a dyn Code),
+    Fixed { memory: &'a mut [MaybeUninit<u8>], code: &'a dyn Code, in_bf16: bool },
     #[cfg(feature = "std")]
     Executor(crate::run::Session<'a>, &'a dyn Code),
     #[cfg(feature = "device")]
@@ -213,16 +213,10 @@ impl Site<'_> {
     #[inline]
     unsafe fn run(self, frame: &mut Frame<'_>) -> Result<()> {
         match self {
-            Site::Fixed(memory, code) => {
+            Site::Fixed { memory, code, in_bf16 } => {
                 let (name, needed) = (&frame.plan.name, frame.state.needs.bytes(1));
                 let Some(missing) = needed.checked_sub(memory.len()).filter(|&missing| missing > 0) else {
-                    let job = Job {
-                        frame,
-                        code,
-                        memory: memory.as_mut_ptr().cast(),
-                        threads: 1,
-                        in_bf16: self.function.in_bf16,
-                    };
+                    let job = Job { frame, code, memory: memory.as_mut_ptr().cast(), threads: 1, in_bf16 };
                     // SAFETY: the caller's promise, and the memory is enough.
                     return unsafe { job.run(0, &mut ()) };
                 };

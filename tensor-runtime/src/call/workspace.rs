@@ -50,6 +50,6 @@ impl<const BYTES: usize> Execute for Workspace<BYTES> {
         // SAFETY: the bytes are aligned, have just been initialised, and are at least this many words.
         let words = unsafe { core::slice::from_raw_parts_mut(frame.as_mut_ptr().cast(), Frame::words(plan)) };
         let frame = Frame::new(plan, words, self.state.write(State::default()));
-        Ok(Call::new(function, frame, Site::Fixed(rest, emitted)))
+        Ok(Call::new(function, frame, Site::Fixed { memory: rest, code: emitted, in_bf16: function.in_bf16 }))
     }
 }

@@ -114,10 +114,7 @@ impl Archive {
 
     /// The nearest of our types to an entry's.
     pub(super) fn dtype(&self, entry: &Entry) -> Result<DType> {
-        match entry.encoding().map_err(|error| self.failure(entry, error))? {
-            Encoding::Signed(1) if entry.keeps_i8 => Ok(DType::I8),
-            encoding => Ok(encoding.dtype()),
-        }
+        entry.encoding().map(|encoding| encoding.dtype(entry.keeps_i8)).map_err(|error| self.failure(entry, error))
     }
 
     /// `dtype` is of the same kind as the entry's (float, integer or `bool`), or a float for an integer.

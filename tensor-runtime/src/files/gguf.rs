@@ -13,9 +13,10 @@ use tensor_abi::quantization::Quantization;
 
 use super::archive::MAX_HEADER_BYTES;
 use super::io;
-use super::metadata::MetadataValue;
+use super::metadata::{Metadata, MetadataValue};
 use super::stored::{Encoding, Entry};
 use crate::error::{Error, Result, error};
+use crate::quantized::matrix_shape;
 
 pub(super) const MAGIC: &[u8] = b"GGUF";
 
@@ -57,8 +58,16 @@ struct Reader<'a> {
     values: u64,
 }
 
-pub(super) fn metadata(file: &mut File, length: u64) -> Result<BTreeMap<String, MetadataValue>> {
-    Ok(Reader::new(file, length, true).keys()?.1)
+pub(super) fn metadata(file: &mut File, length: u64) -> Result<Metadata> {
+    let mut reader = Reader::new(file, length, true);
+    let (count, values) = reader.keys()?;
+    let describe = |(entry, _): (Entry, u64)| match (entry.quantization, entry.encoding) {
+        (Some(each), _) => (entry.name, each.name().into(), matrix_shape(each, &entry.shape).into()),
+        (None, encoding) => {
+            (entry.name, encoding.map_or_else(|name| name, |own| own.dtype(true).name().into()), entry.shape)
+        }
+    };
+    Ok(Metadata { values, tensors: (0..count).map(|_| reader.tensor().map(describe)).collect::<Result<_>>()? })
 }
 
 pub(super) fn list(file: &mut File, length: u64) -> Result<Vec<Entry>> {

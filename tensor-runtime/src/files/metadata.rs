@@ -10,7 +10,10 @@ use crate::error::Result;
 
 /// The keys and values of a GGUF file, such as a model's sizes and its vocabulary.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Metadata(BTreeMap<String, MetadataValue>);
+pub struct Metadata {
+    pub(super) values: BTreeMap<String, MetadataValue>,
+    pub(super) tensors: Vec<(String, String, Vec<usize>)>,
+}
 
 /// One value of [`Metadata`].
 #[derive(Clone, Debug, PartialEq)]
@@ -29,20 +32,25 @@ pub enum MetadataValue {
 }
 
 impl Metadata {
-    /// Reads the header of a GGUF file, and none of its tensors.
+    /// Reads the header of a GGUF file, and none of its tensors' elements.
     pub fn load(path: impl AsRef<Path>) -> Result<Metadata> {
         let read = archive::open(path.as_ref()).and_then(|(mut file, length)| gguf::metadata(&mut file, length));
-        read.map(Metadata).map_err(|error| about(path.as_ref(), "read", error))
+        read.map_err(|error| about(path.as_ref(), "read", error))
     }
 
     /// The value of a key such as `general.architecture`.
     pub fn get(&self, key: &str) -> Option<&MetadataValue> {
-        self.0.get(key)
+        self.values.get(key)
     }
 
     /// Each key and its value, in the order of the keys.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &MetadataValue)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
+        self.values.iter().map(|(key, value)| (key.as_str(), value))
+    }
+
+    /// Each tensor's name, its type as the language spells it (`f16`, `Q4_0`), and its shape.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, &str, &[usize])> {
+        self.tensors.iter().map(|(name, kind, shape)| (name.as_str(), kind.as_str(), shape.as_slice()))
     }
 }
 

@@ -28,6 +28,7 @@ use crate::quantized::dequantize;
 use crate::schema::Schema;
 use crate::schema::casts::{Cast, Casts};
 use crate::schema::matching::Offer;
+use crate::tensor::buffer::share_huge_pages;
 use crate::tensor::{AnyTensor, Tensor, Tensors};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the feature `files` needs a little-endian target");
@@ -98,7 +99,8 @@ pub(crate) fn load_leaves(
         Some(entry) => archive.read(entry, leaf.dtype),
         None => Ok(kept[at - archive.entries.len()].1.clone()),
     });
-    let leaves = leaves.collect::<Result<_>>()?;
+    let leaves: Vec<AnyTensor> = leaves.collect::<Result<_>>()?;
+    share_huge_pages(leaves.iter().map(AnyTensor::span));
     let (loaded, kept) = schema.paths().partition(|path| stored.contains(path));
     let unused = archive.stored_names.iter().filter(|name| !used.contains(*name)).cloned().collect();
     Ok((leaves, LoadReport { loaded, kept, unused }))
@@ -112,7 +114,8 @@ fn fit_entries(entries: &mut [Entry], schema: &Schema, options: &LoadOptions<'_>
     for entry in entries {
         entry.keeps_i8 = signed_bytes.contains(entry.name.as_str());
         let (Some(casts), Ok(encoding)) = (&casts, &entry.encoding) else { continue };
-        entry.cast = casts.find(&Offer { path: &entry.name, dtype: encoding.dtype(), shape: &entry.shape });
+        entry.cast =
+            casts.find(&Offer { path: &entry.name, dtype: encoding.dtype(entry.keeps_i8), shape: &entry.shape });
         if let Some(cast) = &entry.cast {
             entry.name = cast.leaf.path.into();
         }
@@ -151,6 +154,7 @@ impl Tensors {
             }
             tensors.insert(&entry.name, archive.read(entry, archive.dtype(entry)?)?);
         }
+        share_huge_pages(tensors.iter().map(|(_, tensor)| tensor.span()));
         Ok(tensors)
     }
 

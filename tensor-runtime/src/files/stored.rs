@@ -48,8 +48,9 @@ impl Encoding {
     }
 
     /// The nearest of our types.
-    pub(super) fn dtype(self) -> DType {
+    pub(super) fn dtype(self, keeps_i8: bool) -> DType {
         match self {
+            Encoding::Signed(1) if keeps_i8 => DType::I8,
             Encoding::Float(2) => DType::F16,
             Encoding::Float(_) => DType::F32,
             Encoding::BFloat => DType::BF16,

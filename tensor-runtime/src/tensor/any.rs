@@ -264,6 +264,12 @@ impl AnyTensor {
         Ok(result)
     }
 
+    /// The addresses of the elements.
+    #[cfg(feature = "files")]
+    pub(crate) fn span(&self) -> core::ops::Range<usize> {
+        self.address().addr()..self.address().addr() + self.count * self.dtype.size()
+    }
+
     /// A tensor whose bytes `fill` writes. Any byte but 0 is `true`.
     pub(crate) fn from_bytes(
         dtype: DType,

@@ -26,15 +26,44 @@ unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
+#[cfg(all(target_os = "linux", not(miri)))]
+const HUGE_PAGE: usize = 2 << 20;
+
 /// Streaming through small pages stalls at each one. Only huge pages that lie wholly inside are asked for.
 #[cfg(all(target_os = "linux", not(miri)))]
 fn prefer_huge_pages(start: NonNull<u8>, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
     let before = start.addr().get().wrapping_neg() % HUGE_PAGE;
     let length = bytes.saturating_sub(before) / HUGE_PAGE * HUGE_PAGE;
     if length > 0 {
         // SAFETY: the range is inside the buffer, and the advice changes no contents. A refusal only costs speed.
         unsafe { libc::madvise(start.as_ptr().add(before).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// A model's weights are often each smaller than a huge page, but are allocated one after another. This asks for huge
+/// pages wherever such neighbours fill one together.
+#[cfg(feature = "files")]
+pub(crate) fn share_huge_pages(_spans: impl Iterator<Item = core::ops::Range<usize>>) {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        /// What the allocator may put between two neighbours: its own notes, and small things such as names.
+        const GAP: usize = 64 << 10;
+        /// Linux's `MADV_COLLAPSE`, which moves pages that are in use already. It is refused before version 6.1.
+        const COLLAPSE: libc::c_int = 25;
+        let mut runs: Vec<_> = _spans.collect();
+        runs.sort_unstable_by_key(|span| span.start);
+        runs.dedup_by(|next, run| {
+            let is_neighbour = next.start <= run.end + GAP;
+            run.end = if is_neighbour { run.end.max(next.end) } else { run.end };
+            is_neighbour
+        });
+        for run in runs {
+            let (start, end) = (run.start.next_multiple_of(HUGE_PAGE), run.end / HUGE_PAGE * HUGE_PAGE);
+            for advice in [libc::MADV_HUGEPAGE, COLLAPSE].into_iter().filter(|_| start < end) {
+                // SAFETY: neither advice changes any contents, whoever owns the gaps. A refusal only costs speed.
+                unsafe { libc::madvise(core::ptr::without_provenance_mut(start), end - start, advice) };
+            }
+        }
     }
 }
 

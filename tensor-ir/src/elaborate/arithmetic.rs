@@ -306,7 +306,8 @@ impl<'m> Elaborator<'m> {
             return Ok(folded);
         }
         let is_arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem);
-        if is_arithmetic && (Self::is_tree(&a) || Self::is_tree(&b)) {
+        let is_quantized = self.weights(&a).is_some() || self.weights(&b).is_some();
+        if is_arithmetic && !is_quantized && (Self::is_tree(&a) || Self::is_tree(&b)) {
             return self.tree_arithmetic(op, &a, &b);
         }
         let map = match op {

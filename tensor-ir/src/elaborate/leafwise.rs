@@ -58,7 +58,8 @@ impl<'m> Elaborator<'m> {
     /// Combines two trees leaf by leaf. A single number meets every leaf of the other.
     fn leafwise(&mut self, pair: [Option<&Value>; 2], path: &str, combine: &mut Combine<'_, 'm>) -> Outcome<Value> {
         self.spend(1)?;
-        let trees = || pair.into_iter().flatten().filter(|value| Self::is_tree(value));
+        // The bytes of quantised weights are no numbers to compute with.
+        let trees = || pair.into_iter().flatten().filter(|value| Self::is_tree(value) && self.weights(value).is_none());
         let is_model = |tree: &&Value| tree.instance().is_none_or(|id| self.model_of(id).is_none());
         let Some(like @ Value::Group(group)) = trees().find(is_model).or(trees().next()) else {
             return combine(self, pair).map_err(|mut exit| {

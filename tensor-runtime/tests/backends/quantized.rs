@@ -55,7 +55,9 @@ fn rows_products_and_gradients_are_those_of_the_floats() {
             let (y, dx) = (product(&x, &w, [1, k], n), product(&dy, &w, [k, 1], k));
             let rows: Vec<f32> = at.iter().flat_map(|row| &w[row * k..][..k]).copied().collect();
             let arguments = [(&*path, blocks), ("x", x), ("dy", dy), ("at", vector(at.map(|row| row as i32)))];
-            for backend in backends() {
+            // Each size has shaders of its own, which take an emulated GPU seconds to compile.
+            let is_on_gpus = matches!((quantization.name(), m), ("Q4_K" | "Q5_0" | "Q6_K", 7) | ("Q4_1" | "Q8_0", 1));
+            for backend in backends().into_iter().filter(|backend| is_on_gpus || !backend.is_gpu()) {
                 let results = call(&f, &mut Executor::new().backend(backend), &arguments);
                 let case = format!("{quantization} on {backend}, {m} by {k} by {n}");
                 assert_near(elements(&results, "out.0"), &y, rounding_error(k), &case);
@@ -167,6 +169,7 @@ fn wrong_uses_are_refused() {
             "has 64 features, but the weight [4, 32] takes 32",
         ),
         ("pub fn f(w: Q8_0[4, 32]) -> _ { w * 2.0 }", "found Q8_0[4, 32]; quantised weights serve in `linear`"),
+        ("pub fn f(w: (Q8_0[4, 32], i64)) -> _ { w + w }", "at the leaf `0`: expected a tensor, found Q8_0[4, 32]"),
         ("pub fn f(w: Q8_0[4, 32]) -> _ { w[0, 1] }", "indexed by whole rows"),
         ("pub fn f(w: f32[4, 32]) -> _ { w as Q8_0 }", "cannot make quantised weights"),
         ("fn g(w: Q4_0[A, B]) {} pub fn f(w: Q8_0[4, 32]) { g(w) }", "must be Q4_0[A, B], but is Q8_0[4, 32]"),

@@ -39,6 +39,8 @@
 //! | `jit` | no | Fused kernels compiled at run time by Cranelift |
 //! | `wgpu`, `cuda`, `hip` | no | The GPU backend of that name. None needs a toolkit to build |
 //! | `device` | no | The module `device`, for a backend of your own. Each GPU backend turns it on |
+//! | `linalg` | no | `cholesky`, `solve` and the rest of linear algebra, by `faer` |
+//! | `fft` | no | Fourier transforms, by `rustfft` |
 //! | `ndarray` | no | Conversions between tensors and the arrays of `ndarray` 0.17 |
 //! | `mpi` | no | `Cluster`, for data-parallel training. It needs an MPI library and libclang |
 #![no_std]

@@ -7,7 +7,8 @@ mod refused;
 
 /// A module for each group, whose block emits its kernels in every profile.
 macro_rules! groups {
-    ($($group:ident: $file:literal,)*) => {$(
+    ($($(#[$condition:meta])? $group:ident: $file:literal,)*) => {$(
+        $(#[$condition])?
         mod $group {
             use tensor_dsl::Backend;
 
@@ -48,6 +49,9 @@ groups! {
     hazards: "tests/conformance/cases/hazards.tensor",
     images: "tests/conformance/cases/images.tensor",
     movement: "tests/conformance/cases/movement.tensor",
+    #[cfg(all(feature = "linalg", feature = "fft"))]
+    numerics: "tests/conformance/cases/numerics.tensor",
+    operators: "tests/conformance/cases/operators.tensor",
     products: "tests/conformance/cases/products.tensor",
     reductions: "tests/conformance/cases/reductions.tensor",
     reported: "tests/conformance/cases/reported.tensor",

@@ -12,8 +12,8 @@ macro_rules! files {
 
 /// In the order of the reference.
 const FILES: &[&str] = files!(
-    "create" "arithmetic" "activations" "logic" "reduce" "shape" "index" "sorting" "products" "networks" "losses" "images"
-    "random" "layers" "sequences" "quantized" "training" "transformations"
+    "create" "arithmetic" "activations" "logic" "reduce" "shape" "index" "sorting" "products" "linalg" "fourier"
+    "networks" "losses" "images" "random" "layers" "sequences" "quantized" "training" "transformations"
 );
 
 /// The library's tokens are in no `SourceMap`. Their spans count from here.

@@ -22,6 +22,9 @@ pub fn unreadable_operand(graph: &Graph, facts: &Facts, held: &[bool], id: Id) -
         };
         let fits = match &node.op {
             _ if held[operand.index()] => true,
+            Op::Call(callee) if facts.machine.is_gpu() && callee.cpu().is_some_and(|code| code.serves_gpus()) => {
+                stored(graph, operand, layout, true).is_plain()
+            }
             Op::Call(callee) => callee.accepts(position, &stored(graph, operand, layout, facts.machine.is_gpu())),
             _ => matrix_runs(&layout).iter().all(|runs| runs.len() <= MAX_RUNS),
         };

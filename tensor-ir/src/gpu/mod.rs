@@ -25,7 +25,7 @@ use tensor_abi::Plan;
 pub use form::Shader;
 pub use hardware::{Dialect, Hardware};
 pub use print::source;
-pub use program::{BUFFER_ALIGNMENT, Buffer, Dispatch, Gemm, Interface, Kernel, Program, STATUS_WORDS};
+pub use program::{BUFFER_ALIGNMENT, Buffer, Dispatch, Gemm, Interface, Kernel, OnHost, Program, STATUS_WORDS};
 pub use units::dispatches;
 
 use crate::compile::assemble;
@@ -72,7 +72,7 @@ pub fn compile(
     // Recomputation comes after the operands are prepared, so that it keeps the values that are stored in 16 bits.
     let disabled = [&options.disabled[..], &[Pass::Recompute]].concat();
     let optimized =
-        optimize::optimize(&decompose(function, &lower::has_shaders), &Options { disabled, ..options.clone() });
+        optimize::optimize(&decompose(function, &lower::has_code), &Options { disabled, ..options.clone() });
     let mut optimized = optimize::prune(&operands::prepare(context, precision, &optimized));
     if options.enabled(Pass::Recompute) && options.enabled(Pass::Fuse) {
         optimized = optimize::prune(&optimize::recompute(&optimized, RECOMPUTATION));

@@ -52,6 +52,18 @@ impl Program {
 pub enum Kernel {
     Shader(Shader),
     Gemm(Gemm),
+    OnHost(OnHost),
+}
+
+/// A routine that the host runs, on copies of its operands.
+///
+/// The launch's buffers are the operands and then the results, each contiguous. Its words are the elements of each, the
+/// bytes of scratch for a task, and then the routine's own sizes. Its driver is the routine's grid.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OnHost {
+    pub function: &'static str,
+    pub buffers: Vec<DType>,
+    pub operands: usize,
 }
 
 /// One call of `cublasGemmStridedBatchedEx` with alpha 1 and beta 0, already in its column-major terms.

@@ -90,16 +90,22 @@ impl Stored<'_> {
     }
 }
 
-/// How to launch a function of `tensor_kernels::routines`.
+/// How to launch a function of `tensor_kernels::routines` or of `tensor_numerics`.
 ///
 /// It is called as a generated kernel is, once for each task. Its arguments are the address of each operand's first
 /// element, that of each contiguous result, and then [`Grid::sizes`].
 pub trait CpuCode {
-    /// The function's name.
+    /// The function's name. That of one in `tensor_numerics` begins with its feature, as in `linalg::lu`.
     fn function(&self) -> &'static str;
 
     /// Any symbolic size may be zero at run time.
     fn grid(&self, operands: &[Stored<'_>]) -> Grid;
+
+    /// Whether a GPU that has no shaders for the routine is better off with a round trip to the host than with the
+    /// decomposition. Its operands are then contiguous, and its results must not be of a type narrower than 4 bytes.
+    fn serves_gpus(&self) -> bool {
+        false
+    }
 }
 
 /// The tasks of one call. Together they write every element of every result, and no two write the same.

@@ -3,6 +3,8 @@
 pub mod argsort;
 pub mod attention;
 mod depthwise;
+pub mod fourier;
+pub mod linalg;
 pub mod quantized;
 pub mod transpose;
 
@@ -28,4 +30,12 @@ pub struct Binding {
 
 /// What the library can call, and users only through it. Attention is not here: its operands are first broadcast, and
 /// so it has a builtin of its own.
-pub const BINDINGS: &[Binding] = &[argsort::ARGSORT, depthwise::DEPTHWISE];
+pub const BINDINGS: &[Binding] = &[
+    argsort::ARGSORT,
+    depthwise::DEPTHWISE,
+    fourier::FOURIER,
+    linalg::cholesky::CHOLESKY,
+    linalg::lu::LU,
+    linalg::solve::SOLVE,
+    linalg::triangular::SOLVE_TRIANGULAR,
+];

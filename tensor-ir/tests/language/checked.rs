@@ -2,8 +2,9 @@
 
 use tensor_ir::checked;
 use tensor_ir::dim::Dim;
+use tensor_ir::graph::Op;
 use tensor_ir::kernel::{Expr, Stmt, Sweep, TASK_INDEX};
-use tensor_ir::options::Options;
+use tensor_ir::options::{Options, Target};
 use tensor_ir::program::Program;
 
 use crate::{SYMBOL, accepted, arguments, call, cases, module};
@@ -13,7 +14,12 @@ fn accepted_programs_keep_the_rules_fused_and_unfused() {
     for (_, text) in cases("accepted") {
         for function in accepted(&module(&text)).functions.into_iter().map(|entry| entry.function.unwrap()) {
             let ((inputs, given), exact) = (arguments(&function, SYMBOL), call(&function).unwrap());
-            for options in [Options::default(), Options::eager()] {
+            let mut all = vec![Options::default(), Options::eager()];
+            // A user's own backend is given the routines' decompositions.
+            if function.graph.ids().any(|id| matches!(function.graph[id].op, Op::Call(_))) {
+                all.push(Options { target: Target { calls_routines: false, ..Target::CPU }, ..Options::default() });
+            }
+            for options in all {
                 let program = tensor_ir::compile(&function, &options).unwrap();
                 let found = checked::run(&program, &inputs, &given);
                 let found = found.unwrap_or_else(|fault| panic!("{}: {fault}", function.name));

@@ -11,6 +11,8 @@ pub(crate) mod eager;
 mod folder;
 #[cfg(feature = "jit")]
 pub(crate) mod jit;
+#[cfg(feature = "eager")]
+pub(crate) mod routine;
 
 use core::fmt;
 use core::str::FromStr;

@@ -6,6 +6,7 @@ use std::string::String;
 use tensor_kernels::routines;
 
 use super::Executor;
+use crate::backends::routine::with_routines;
 use crate::error::{Error, Result};
 use crate::function::{Format, Function, Stage};
 use crate::run::Code;
@@ -29,7 +30,7 @@ impl Function {
     ) -> Result<(), E> {
         let variant = executor.variant_for(self)?;
         let program = self.program(&variant)?;
-        let code = build(&tensor_ir::emit::rust(&program))?;
+        let code = with_routines(build(&tensor_ir::emit::rust(&program))?, &program, None)?;
         self.adopt(variant, program, code);
         Ok(())
     }

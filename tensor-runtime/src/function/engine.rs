@@ -12,10 +12,10 @@ use tensor_kernels::routines::Table;
 use tensor_kernels::simd::Isa;
 
 use super::Stage;
-use super::precompiled::with_routines;
 use crate::backends::Backend;
 #[cfg(feature = "device")]
 use crate::backends::device::{self, Device};
+use crate::backends::routine::with_routines;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::function::Function;
 use crate::run::Code;
@@ -100,7 +100,7 @@ pub(super) fn code(variant: &Variant, function: &Function, routines: &Table) -> 
         }));
     }
     let program = function.program(variant)?;
-    let code = with_routines(host_code(variant.backend, &program)?, &program, routines)?;
+    let code = with_routines(host_code(variant.backend, &program)?, &program, Some(routines))?;
     Ok(Engine::Host(program, code))
 }
 

@@ -12,8 +12,6 @@ mod engine;
 #[cfg(feature = "eager")]
 mod module;
 #[cfg(feature = "eager")]
-mod precompiled;
-#[cfg(feature = "eager")]
 mod pullback;
 #[cfg(feature = "eager")]
 mod sources;

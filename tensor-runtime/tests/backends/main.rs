@@ -10,6 +10,7 @@ mod devices;
 mod interpreter;
 mod loops;
 mod master_weights;
+mod numerics;
 mod quantized;
 mod rounding;
 mod routine;

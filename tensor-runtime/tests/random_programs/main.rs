@@ -84,6 +84,8 @@ fn random_programs_agree_with_the_evaluator() {
 #[ignore = "it builds a package with cargo"]
 fn random_programs_agree_as_emitted_rust() {
     let random = seeds("RANDOM_EMITTED").unwrap_or(0..20).map(|seed| builder::generate(seed).source());
+    // The package would build `faer` once more. The conformance cases call it from emitted code.
+    let random = random.filter(|source| !Oracle::new(source).is_ok_and(|oracle| oracle.needs_a_feature()));
     emitted::check(&random.chain(found().map(String::from)).collect::<Vec<_>>());
 }
 

@@ -26,6 +26,7 @@ pub const OPERATORS: &[(usize, Operator)] = &[
     (4, join),
     (5, index),
     (2, sort),
+    (2, numerics),
     (3, write_at_indices),
     (7, product),
     (1, attention),
@@ -312,6 +313,25 @@ fn sort(b: &mut Builder) -> Option<Value> {
     let kept = if b.one_in(2) { extent.clone() } else { b.between(0, b.size(extent)).into() };
     let (part, dtype) = b.among(&[(0, x.dtype), (0, x.dtype), (1, I64)]);
     b.bind(format!("{x}.topk({kept}, {axis}, {largest}).{part}"), dtype, &with(&x.shape, axis, &[kept]))
+}
+
+fn numerics(b: &mut Builder) -> Option<Value> {
+    let x = b.pick(&[F32], 2).filter(|_| cfg!(all(feature = "linalg", feature = "fft")))?;
+    let (last, n) = (x.shape.len() - 1, x.shape[x.shape.len() - 2].clone());
+    // The evaluator goes through the whole matrix for each of its rows.
+    if !(1..=17).contains(&b.size(&n)) || b.count(&x.shape) > 600 {
+        return None;
+    }
+    let square = with(&x.shape, last, std::slice::from_ref(&n));
+    let shared = b.one_in(2);
+    let raw = b.exactly(F32, if shared { &square[last - 1..] } else { &square })?;
+    // A heavy diagonal keeps it far from singular, and the flip makes the rows need exchanging.
+    let a = b.like(format!("{raw}.tanh() + 2.0 * ({n}) as f32 * eye({n})"), &raw)?;
+    let forms = "Y.flip(-1).solve(X); Y.solve_triangular(X, true); Y.transpose(-1, -2).solve_triangular(X, false); \
+                 Y.inverse().matmul(X); (Y + Y.transpose(-1, -2)).cholesky().matmul(X); fft(X, X.flip(-1), -2).1; \
+                 X * Y.flip(-2).slogdet().1.unsqueeze(-1).unsqueeze(-1); irfft(X.rfft(-2).1, X.rfft(-2).0, Z, -2)";
+    let code = form(b, forms, &[&x, &a, &n]);
+    b.like(code, &x)
 }
 
 /// Indexes one or two axes by tensors, and others by a position or a range: the text between the brackets, and the

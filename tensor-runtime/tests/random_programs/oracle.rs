@@ -120,6 +120,13 @@ impl Oracle {
         graph.ids().any(|id| matches!(graph[id].op, graph::Op::Matmul | graph::Op::Call(_)))
     }
 
+    /// Whether it calls a routine of `tensor-numerics`.
+    pub fn needs_a_feature(&self) -> bool {
+        let graph = &self.function.graph;
+        let is_optional = |callee: &graph::Callee| callee.cpu().is_some_and(|code| code.function().contains("::"));
+        graph.ids().any(|id| matches!(&graph[id].op, graph::Op::Call(callee) if is_optional(callee)))
+    }
+
     /// Equal values are disturbed alike, so that ties stay ties.
     fn disturbed(&self) -> &[Vec<Array>] {
         let run = |salt: u64| {

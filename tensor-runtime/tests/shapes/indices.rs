@@ -108,3 +108,23 @@ fn a_given_index_that_fails_leaves_the_state_alone() {
     }";
     refuses_a_bad_index(source, "V=300 N=2000");
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn writes_and_maxima_at_repeated_indices() {
+    let rows = |element: &str| {
+        case(&format!(
+            "pub fn f(table: &mut {element}[V, D], ids: i64[N], rows: {element}[N, D]) {{ table[ids] = rows; }}"
+        ))
+    };
+    let each = "pub fn f(x: f32[R, V], ids: i64[R, N], terms: f32[R, N]) -> _ {
+        let (last, greatest) = (x.scatter(1, ids, terms), x.scatter_max(1, ids, terms));
+        (last, greatest, grad((last * greatest).sum(), (x, terms)))
+    }";
+    all_agree([
+        rows("f32").fixed(&["V=300 D=36 N=2001"]).symbolic(&["V=5 D=3 N=9", "V=5 D=3 N=0"]),
+        rows("bf16").fixed(&["V=50 D=3 N=200"]),
+        rows("bool").fixed(&["V=50 D=1 N=200"]),
+        case(each).fixed(&["R=4 V=70 N=301"]),
+    ]);
+}

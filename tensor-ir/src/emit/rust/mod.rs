@@ -28,6 +28,9 @@ pub fn rust(program: &Program) -> String {
             format!("Some(rt::per_isa!({name}))")
         };
         let body = match program.routines[number] {
+            Some(function) if let Some((feature, name)) = function.split_once("::") => {
+                format!("rt::{feature}!({name})")
+            }
             Some(function) => format!("Some(rt::per_isa!(rt::routines::{function}))"),
             None => define(&code.body, ""),
         };

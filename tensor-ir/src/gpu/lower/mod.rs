@@ -1,4 +1,4 @@
-//! Turns each group of a schedule into launches of shaders, or into a call of cuBLAS.
+//! Turns each group of a schedule into launches of shaders, or into a call of cuBLAS or of the host.
 
 mod check;
 mod elements;
@@ -20,19 +20,23 @@ pub use rows::{SPLIT_WIDTH, SUMMED_WIDTH};
 use super::attention::{self, Attention, Blocks};
 use super::build::{Built, Context};
 use super::matmul::{self, blas};
-use super::program::Kernel;
+use super::program::{Kernel, OnHost};
 use super::tiles::Engine;
 use crate::dim::Dim;
 use crate::fuse::{Group, Kind, Placement, Region, SlotOffset, Stage, Storage};
-use crate::graph::{Callee, Function, Id};
-use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, inspection_label};
+use crate::graph::{Callee, Function, Grid, Id, Op};
+use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, inspection_label, value_name};
 use crate::options::Precision;
 use crate::routines::argsort::Argsort;
 use crate::routines::attention::AttentionOptions;
 use crate::routines::quantized::Quantized;
 
-/// Whether a routine has shaders of its own. Any other is decomposed.
-pub fn has_shaders(callee: &Callee) -> bool {
+/// Whether a routine has shaders, or else the host's code serves. Any other is decomposed.
+pub fn has_code(callee: &Callee) -> bool {
+    has_shaders(callee) || callee.cpu().is_some_and(|code| code.serves_gpus())
+}
+
+fn has_shaders(callee: &Callee) -> bool {
     AttentionOptions::is_everywhere(callee)
         || callee.downcast::<Argsort>().is_some()
         || callee.downcast::<Quantized>().is_some()
@@ -121,6 +125,26 @@ impl<'a> GpuLowering<'a> {
         Some(self.launch("cuBLAS", Kernel::Gemm(gemm), Dim::ONE, (buffers, words), Dim::ZERO))
     }
 
+    fn on_host(&mut self, region: &Region, stages: &[&Stage]) -> Option<Launch> {
+        let node = &region.graph[stages[0].node];
+        let (Kind::Call(call), Op::Call(callee)) = (&stages[0].kind, &node.op) else { return None };
+        if has_shaders(callee) {
+            return None;
+        }
+        let operands = region.graph.nodes(&node.inputs);
+        let results = callee.results(&operands).into_iter().map(|(_, shape)| Dim::product(shape.iter()));
+        let counts = operands.iter().map(|operand| operand.count()).chain(results);
+        let Grid { tasks, work, scratch, sizes } = call.grid.clone();
+        let words = counts.chain([scratch]).chain(sizes).collect();
+        let name = |buffer: &SlotOffset| value_name(region.graph, region.slots[buffer.slot].node);
+        let buffers: Vec<_> =
+            call.buffers.iter().map(|buffer| (Locator(region).pointer(buffer), name(buffer))).collect();
+        let types = buffers.iter().map(|(pointer, _)| pointer.dtype).collect();
+        let kernel = Kernel::OnHost(OnHost { function: call.function, buffers: types, operands: operands.len() });
+        let launch = self.launch(call.name, kernel, Dim::ZERO, (buffers, words), Dim::ZERO);
+        Some(Launch { driver: Driver::Grid { tasks, work }, ..launch })
+    }
+
     fn shaders(&mut self, region: &Region, group: &Group, stages: &[&Stage]) -> Vec<Built> {
         let (context, workspace) = (Context { protected: &self.protected, ..self.context }, &mut self.workspace);
         let routine = stages.iter().find(|stage| stage.is_heavy()).unwrap_or(&stages[0]);
@@ -160,8 +184,8 @@ impl Lowering for GpuLowering<'_> {
     fn group(&mut self, region: &Region, group: &Group) -> Vec<Launch> {
         let (stages, first_added) = (group.stages.iter().map(|&id| &region.stages[id]), self.workspace.0.len());
         let stages: Vec<&Stage> = stages.collect();
-        let mut launches = match self.gemm(region, &stages) {
-            Some(gemm) => vec![gemm],
+        let mut launches = match self.gemm(region, &stages).or_else(|| self.on_host(region, &stages)) {
+            Some(call) => vec![call],
             None => {
                 self.shaders(region, group, &stages).into_iter().map(|built| self.shader(built, first_added)).collect()
             }

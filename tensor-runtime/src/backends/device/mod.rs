@@ -202,11 +202,25 @@ impl Device {
     fn write(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
             self.0.backend.upload(memory, bytes).map_err(|cause| self.failed(cause))?;
-            let mut transfers = lock(&self.0.transfers);
-            transfers.uploads += 1;
-            transfers.uploaded_bytes += bytes.len() as u64;
+            self.sent(bytes);
         }
         Ok(())
+    }
+
+    /// Only a built-in backend can write to the middle of a buffer.
+    fn write_at(&self, memory: &Memory, offset: usize, bytes: &[u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            self.gpu().expect("it is built in").write(memory, offset, bytes).map_err(|cause| self.failed(cause))?;
+            self.sent(bytes);
+        }
+        Ok(())
+    }
+
+    /// Counts an upload.
+    fn sent(&self, bytes: &[u8]) {
+        let mut transfers = lock(&self.0.transfers);
+        transfers.uploads += 1;
+        transfers.uploaded_bytes += bytes.len() as u64;
     }
 
     /// Leaves valid elements of `dtype` in `bytes`, whatever the device does.

@@ -217,11 +217,21 @@ impl Gpu for Wgpu {
     }
 
     fn load(&self, kernels: &[Kernel]) -> Result<Box<Opaque>, String> {
-        let shaders = kernels.iter().map(|kernel| match kernel {
-            Kernel::Shader(shader) => Ok(shader),
-            Kernel::Gemm(_) => Err("it has no cuBLAS"),
+        let shaders = kernels.iter().filter_map(|kernel| match kernel {
+            Kernel::Shader(shader) => Some(Ok(shader)),
+            Kernel::Gemm(_) => Some(Err("it has no cuBLAS")),
+            Kernel::OnHost(_) => None,
         });
-        Ok(Box::new(self.pipelines(&shaders.collect::<Result<Vec<_>, _>>()?)?))
+        let mut pipelines = self.pipelines(&shaders.collect::<Result<Vec<_>, _>>()?)?.into_iter();
+        let loaded = kernels.iter().map(|kernel| if let Kernel::Shader(_) = kernel { pipelines.next() } else { None });
+        Ok(Box::new(loaded.collect::<Vec<_>>()))
+    }
+
+    fn write(&self, memory: &Memory, offset: usize, bytes: &[u8]) -> Result<(), String> {
+        caught(&self.device, || self.queue.write_buffer(own(&**memory), offset as u64, bytes))?;
+        // A write waits in the queue for the next submission, and there may be none before the call ends.
+        self.submit(|_| ());
+        Ok(())
     }
 
     unsafe fn run(&self, batch: Batch<'_>, replay: Option<&mut Option<Box<Opaque>>>) -> Result<(), String> {

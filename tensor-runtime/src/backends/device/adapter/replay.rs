@@ -31,7 +31,7 @@ pub(super) struct Replay {
 }
 
 fn pipeline<'a>(batch: Batch<'a>, command: Arguments<'_>) -> &'a Pipeline {
-    &own::<Vec<Arc<Pipeline>>>(batch.code)[command.kernel]
+    own::<Vec<Option<Arc<Pipeline>>>>(batch.code)[command.kernel].as_ref().expect("the host's work is no command")
 }
 
 impl Replay {

@@ -2,16 +2,17 @@
 
 use std::boxed::Box;
 use std::sync::Arc;
+use std::time::Instant;
 use std::vec::Vec;
 
-use tensor_abi::Step;
-use tensor_ir::gpu::Kernel;
+use tensor_abi::{Launch, Step};
+use tensor_ir::gpu::{Kernel, OnHost};
 use tensor_ir::program::Program;
 
 use super::layout::Layout;
 use super::programs::{Loaded, is_early_check};
 use super::status::{Status, Words};
-use super::{Batch, Commands, Programs};
+use super::{Batch, Commands, Programs, host};
 use crate::backends::device::backend::Opaque;
 use crate::backends::device::operands::{Memories, Operands};
 use crate::backends::device::{Memory, Session, Workspace, replica};
@@ -66,11 +67,11 @@ impl Timed {
         &self.loaded.schedule.program
     }
 
-    /// The name and the workgroups of a launch's shader, unless it is cuBLAS's.
+    /// The name and the workgroups of a launch's shader, unless it is cuBLAS's or the host's.
     pub(crate) fn shader(&self, launch: usize) -> Option<(&str, u32)> {
         match &self.loaded.schedule.kernels[self.program().launches[launch].kernel] {
             Kernel::Shader(shader) => Some((&shader.name, self.groups[launch])),
-            Kernel::Gemm(_) => None,
+            Kernel::Gemm(_) | Kernel::OnHost(_) => None,
         }
     }
 
@@ -168,11 +169,11 @@ impl Programs {
         operands.written().for_each(Resident::written);
 
         let skipped = if skips { plan.preamble as usize } else { 0 };
-        let timed = &mut workspace.timed;
+        let (timed, threads) = (&mut workspace.timed, resources.threads());
         let timings = resources.timings_of(*function).map(|timings| Timed::begin((timings, timed), loaded, frame));
         // A preamble's results are kept only once its checks are known to have passed.
         let waits = !workspace.asynchronous || !workspace.placed.downloads.is_empty() || keeps && !skips;
-        let mut run = Run { programs: self, memories: &workspace.placed.memories, timings };
+        let mut run = Run { programs: self, memories: &workspace.placed.memories, threads, timings };
         // SAFETY: the plan's checks have passed, each memory has the size that it says, and the preamble is skipped
         // only if it ran in this workspace on these very weights.
         unsafe { run.call(prepared, operands, skipped) }?;
@@ -228,6 +229,8 @@ impl Programs {
 struct Run<'a> {
     programs: &'a Programs,
     memories: &'a [Memory],
+    /// For the routines that the host runs.
+    threads: usize,
     timings: Option<(&'a mut Timings, &'a mut Timed)>,
 }
 
@@ -244,9 +247,14 @@ impl Run<'_> {
             let mut in_pieces = false;
             *whole = None;
             commands.clear();
+            let on_host = |launch: &Launch| match &loaded.schedule.kernels[launch.kernel as usize] {
+                Kernel::OnHost(call) => Some(call),
+                Kernel::Shader(_) | Kernel::Gemm(_) => None,
+            };
             walk(&program.plan, &layout.sizes, skipped, &mut |step, cursor| {
                 match step {
                     Visit::Inspect(step) if cursor.depth == 0 && is_early_check(&program.plan, step) => return Ok(()),
+                    Visit::Launch(launch) if on_host(launch).is_some() => {}
                     Visit::Launch(launch) => {
                         commands.push(loaded, layout, launch, cursor).map_err(|cause| device.failed(cause))?;
                         if commands.len() < MAX_COMMANDS {
@@ -267,6 +275,11 @@ impl Run<'_> {
                     (&self.memories[place.memory], place.offset.max(0) as usize)
                 };
                 match step {
+                    Visit::Launch(launch) if let Some(call) = on_host(launch) => {
+                        check()?;
+                        // SAFETY: the caller's promise, and the launches before it have just been started.
+                        unsafe { self.on_host(loaded, layout, call, (launch, cursor)) }
+                    }
                     Visit::Launch(_) => Ok(()),
                     Visit::Inspect(step) => {
                         check()?;
@@ -286,6 +299,29 @@ impl Run<'_> {
         }
         // SAFETY: the caller's promise.
         unsafe { self.start(loaded, commands, whole.map(|_| replay)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Run::call`], and all earlier launches have been started.
+    unsafe fn on_host(
+        &mut self,
+        loaded: &Loaded,
+        layout: &Layout,
+        call: &OnHost,
+        (launch, cursor): (&Launch, &Cursor<'_>),
+    ) -> Result<()> {
+        let places = launch.buffers.iter().zip(&loaded.schedule.values[cursor.launch]).map(|(address, &value)| {
+            let place = layout.place(&loaded.parts, address, value, cursor);
+            (&self.memories[place.memory], place.offset.max(0) as usize)
+        });
+        let (places, started) = (places.collect::<Vec<_>>(), Instant::now());
+        // SAFETY: the caller's promise.
+        unsafe { host::run(&self.programs.device, call, (launch, cursor), &places, self.threads) }?;
+        if let Some((timings, _)) = &mut self.timings {
+            timings.add(cursor.launch, started.elapsed());
+        }
+        Ok(())
     }
 
     /// # Safety

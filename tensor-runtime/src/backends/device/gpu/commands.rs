@@ -87,6 +87,7 @@ impl Commands {
             let written = match &schedule.kernels[kernel] {
                 Kernel::Shader(shader) => shader.interface.buffers[at].written,
                 Kernel::Gemm(_) => at == 2,
+                Kernel::OnHost(_) => unreachable!("the host's work is no command"),
             };
             self.places.push(Location { written, ..layout.place(parts, address, value, cursor) });
         }

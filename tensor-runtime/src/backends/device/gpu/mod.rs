@@ -3,6 +3,7 @@
 
 mod call;
 mod commands;
+mod host;
 mod layout;
 mod programs;
 mod status;
@@ -48,6 +49,9 @@ pub(super) trait Gpu: Send + Sync {
     fn separates_values(&self) -> bool;
 
     fn load(&self, kernels: &[Kernel]) -> Result<Box<Opaque>, String>;
+
+    /// Copies whole words to an `offset` in a buffer, and keeps the rest of it.
+    fn write(&self, memory: &Memory, offset: usize, bytes: &[u8]) -> Result<(), String>;
 
     /// Starts a batch. With `replay` it is a whole call, and the backend may keep there whatever makes the next call
     /// of the same code cheaper.

@@ -6,6 +6,7 @@ mod contract;
 mod elementwise;
 mod fold;
 mod liveness;
+mod loops;
 mod pairs;
 mod pieces;
 mod products;
@@ -41,6 +42,11 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
         pruned
     };
     let mut function = pruned("elaboration", function);
+    if options.enabled(Pass::Simplify) {
+        for pass in [loops::write_after_loops, loops::check_before_loops] {
+            function = pass(&function).map_or(function, |changed| pruned("moving writes and checks", &changed));
+        }
+    }
     function = pruned("rewriting", &rewriter::rewrite(&carries::simplify_carries(&function), options));
     // No later pass merges equal nodes.
     if function.graph.ids().any(|id| function.graph[id].op == Op::Barrier) {

@@ -199,3 +199,32 @@ fn the_gradient_of_a_loop_does_nothing_for_the_steps_that_are_not_taken() {
     assert_eq!(loops.count(), 2);
     assert!(program.launches.iter().all(|launch| at(&launch.bytes, 0) < 1024), "{:?}", program.launches);
 }
+
+/// A loop over `rows: f32[T, 16]` that carries a `&mut` buffer and a count `n`.
+fn replay(step: &str) -> Program {
+    fused(&format!(
+        "pub fn f(buffer: &mut f32[5000, 16], count: &mut i64, rows: f32[T, 16]) {{
+            (*buffer, *count) = scan((*buffer, *count), rows, |(mut buffer, n), row| {{ {step} }}).0;
+        }}"
+    ))
+}
+
+#[test]
+fn a_loop_that_only_writes_rows_is_one_scatter() {
+    let program = replay("buffer[n % 5000] = row; ((buffer, n + 1), ())");
+    assert!(program.launches.iter().all(|launch| launch.repeats.is(1)) && kinds(&program).contains(&"scatter"));
+    assert!(workspace(&program, 100) < 2 * 8 * 100, "it keeps only the indices");
+}
+
+#[test]
+fn a_loop_that_also_reads_its_buffer_writes_it_in_place() {
+    let program = replay("buffer[n] = row + buffer[n / 2]; ((buffer, (n + 1) % 5000), ())");
+    assert!(workspace(&program, 100) < 4 * 8 * 100, "it keeps only the indices");
+}
+
+#[test]
+fn a_cache_is_written_at_indices_without_a_copy() {
+    let program =
+        fused("pub fn f(cache: &mut f16[B, 2, 99, 8], at: i64[B], k: f16[B, 2, 8]) { cache[arange(B), .., at] += k; }");
+    assert!(workspace(&program, 0) <= 12 * 2 * (8 * 4 + 3 * 8), "it keeps only the rows and their places");
+}

@@ -36,6 +36,7 @@ pub const OPERATORS: &[(usize, Operator)] = &[
     (7, differentiate),
     (2, differentiate_thrice),
     (2, scan),
+    (1, writing_scan),
     (2, vmap),
     (2, while_loop),
     (3, cond),
@@ -325,8 +326,11 @@ fn numerics(b: &mut Builder) -> Option<Value> {
     let square = with(&x.shape, last, std::slice::from_ref(&n));
     let shared = b.one_in(2);
     let raw = b.exactly(F32, if shared { &square[last - 1..] } else { &square })?;
+    // Where an infinity or a NaN ends up depends on the algorithm.
+    let mut finite = |x: Value| b.like(format!("select({x}.is_finite(), {x}.tanh(), 0.5)"), &x);
+    let (x, raw) = (finite(x)?, finite(raw)?);
     // A heavy diagonal keeps it far from singular, and the flip makes the rows need exchanging.
-    let a = b.like(format!("{raw}.tanh() + 2.0 * ({n}) as f32 * eye({n})"), &raw)?;
+    let a = b.like(format!("{raw} + 2.0 * ({n}) as f32 * eye({n})"), &raw)?;
     let forms = "Y.flip(-1).solve(X); Y.solve_triangular(X, true); Y.transpose(-1, -2).solve_triangular(X, false); \
                  Y.inverse().matmul(X); (Y + Y.transpose(-1, -2)).cholesky().matmul(X); fft(X, X.flip(-1), -2).1; \
                  X * Y.flip(-2).slogdet().1.unsqueeze(-1).unsqueeze(-1); irfft(X.rfft(-2).1, X.rfft(-2).0, Z, -2)";
@@ -533,6 +537,19 @@ fn scan(b: &mut Builder) -> Option<Value> {
     b.like(format!("(v{whole}.0).1"), &second)?;
     b.bind(format!("v{whole}.1"), dtype, &shape)?;
     b.like(format!("(v{whole}.0).0"), &first)
+}
+
+/// A loop that writes a row of its carry in each step, and may read one.
+fn writing_scan(b: &mut Builder) -> Option<Value> {
+    let rows = sequence(b)?;
+    let length = b.between(1, 40);
+    let (buffer, at) =
+        (b.exactly(F32, &with(&rows.shape, 0, &[length.into()]))?, b.indices(&rows.shape[..1], &length.into())?);
+    let index = form(b, "at; n % X; (n + at as i64) % X", &[&length]);
+    let (row, next) = (b.among(&["row", "row.tanh()", "row + t[at]"]), b.among(&["n + 1", "n + 3", "(n + 1) % 5"]));
+    let step = format!("|(mut t, n), (row, at)| {{ t[{index}] = {row}; ((t, {next}), ()) }}");
+    let code = format!("(scan(({buffer}, 2), ({rows}, {at}), {step}, reverse = {}).0).0", b.one_in(3));
+    b.like(code, &buffer)
 }
 
 fn vmap(b: &mut Builder) -> Option<Value> {

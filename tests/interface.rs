@@ -229,3 +229,31 @@ fn the_precision_rounds_operands_unless_the_executor_overrides_it() {
         1025.0 * 1025.0 + 1.0
     );
 }
+
+mod library_layers {
+    use tensor_dsl::prelude::*;
+
+    tensor! {
+        pub struct Tagger {
+            lstm: Lstm<2, 4>,
+            attention: MultiheadAttention<4, 2>,
+            head: (Linear<4, 4, BIAS = false>, Relu, Linear<4, 3, BIAS = false>),
+        }
+
+        pub fn tag(model: &Tagger, x: f32[T, B, 2]) -> f32[T, B, 3] {
+            model.head(model.attention(model.lstm(x).0))
+        }
+    }
+
+    #[test]
+    fn their_keys_are_pytorchs() {
+        let model = Tagger::init(&mut Rng::seed(0));
+        assert_eq!(
+            model.leaves().iter().map(|(path, _)| *path).collect::<Vec<_>>().join(" "),
+            "lstm.weight_ih_l0 lstm.weight_hh_l0 lstm.bias_ih_l0 lstm.bias_hh_l0 attention.in_proj_weight \
+             attention.in_proj_bias attention.out_proj.weight attention.out_proj.bias head.0.weight head.2.weight"
+        );
+        assert_eq!(model.attention.out_proj.bias, Tensor::zeros([4]));
+        assert_eq!(tag(&model, &Tensor::ones([5, 1, 2])).unwrap().shape(), [5, 1, 3]);
+    }
+}

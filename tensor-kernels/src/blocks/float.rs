@@ -106,12 +106,21 @@ maps! {
     TANH(a: f32) -> f32 = math::tanh::<S>(a);
     ERF(a: f32) -> f32 = math::erf::<S>(a);
     REM(a: f32, b: f32) -> f32 = math::rem::<S>(a, b);
-    POW(a: f32, b: f32) -> f32 = math::pow::<S>(a, b);
+    POW_OF_MANY(a: f32, b: f32) -> f32 = math::pow::<S>(a, b);
     FROM_F16(a: f16) -> f32 = a;
     FROM_BF16(a: bf16) -> f32 = a;
     TO_F16(a: f32) -> f16 = a;
     TO_BF16(a: f32) -> bf16 = a;
 }
+
+routine!(POW, |n, output, operands, flags| {
+    let [a, b, c] = operands;
+    if n == 1 {
+        *output.cast() = math::pow_one::<S>(*a.cast(), *b.cast());
+    } else {
+        POW_OF_MANY.get(S::ISA)(n, output, a, b, c, flags);
+    }
+});
 
 /// Each writes one word, whose first four bytes are the result.
 macro_rules! reductions {

@@ -20,7 +20,7 @@ mod trigonometric;
 
 pub use exponential::{erf, exp, expm1, logistic, tanh};
 pub use logarithm::{log, log1p};
-pub use power::{pow, rem};
+pub use power::{pow, pow_one, rem};
 pub use random::{hash, uniform, uniform_one};
 pub use trigonometric::{cos, sin};
 

@@ -13,6 +13,27 @@ pub unsafe fn pow<S: Simd>(x: S::Float, y: S::Float) -> S::Float {
     S::from_array(lanes)
 }
 
+/// One lane of [`pow`], with the same bits. A loop on single numbers, such as a solver's, waits half as long for it.
+#[inline(always)]
+pub unsafe fn pow_one<S: Simd>(x: f32, y: f32) -> f32 {
+    if x > 0.0 && x.is_finite() && y.is_finite() {
+        magnitude_alone(x, y)
+    } else {
+        S::first(pow::<S>(S::splat(x), S::splat(y)))
+    }
+}
+
+#[inline(never)]
+fn magnitude_alone(x: f32, y: f32) -> f32 {
+    magnitude(x, y)
+}
+
+/// `|x|^y`.
+#[inline(always)]
+fn magnitude(x: f32, y: f32) -> f32 {
+    exp2(f64::from(y) * log2(f64::from(x.abs()))) as f32
+}
+
 /// Not generic, so that only this crate compiles the instances.
 #[inline(never)]
 unsafe fn pow_for(isa: crate::simd::Isa, x: &mut [f32; LANES], y: &[f32; LANES]) {
@@ -23,7 +44,7 @@ unsafe fn pow_for(isa: crate::simd::Isa, x: &mut [f32; LANES], y: &[f32; LANES])
 unsafe fn pow_lanes<S: Simd>(bases: &mut [f32; LANES], exponents: &[f32; LANES]) {
     let (x, y) = (S::from_array(*bases), S::from_array(*exponents));
     for (base, &exponent) in bases.iter_mut().zip(exponents) {
-        *base = exp2(f64::from(exponent) * log2(f64::from(base.abs()))) as f32;
+        *base = magnitude(*base, exponent);
     }
     let (magnitude, one, infinity) = (S::from_array(*bases), S::splat(1.0), S::splat(f32::INFINITY));
     let magnitude = S::select(S::mask_and(S::eq(S::abs(x), one), S::eq(S::abs(y), infinity)), one, magnitude);
@@ -46,7 +67,9 @@ fn log2(x: f64) -> f64 {
     let n = f64::from_bits(ROUNDER.to_bits() + biased) - (ROUNDER + 1023.0);
     let m = f64::from_bits(x.to_bits().wrapping_sub(biased.wrapping_sub(1023) << 52));
     let s = (m - 1.0) / (m + 1.0);
-    let series = [11.0, 9.0, 7.0, 5.0, 3.0, 1.0].iter().fold(1.0 / 13.0, |sum, k| sum * (s * s) + 1.0 / k);
+    let z = s * s;
+    let series =
+        cubic(z, [1.0, 3.0, 5.0, 7.0]) + (z * z) * (z * z) * (1.0 / 9.0 + z * (1.0 / 11.0) + z * z * (1.0 / 13.0));
     let result = if x < f64::INFINITY { n + 2.0 * LOG2_E * s * series } else { x };
     if x == 0.0 { f64::NEG_INFINITY } else { result }
 }
@@ -57,8 +80,15 @@ fn exp2(x: f64) -> f64 {
     let x = x.clamp(-200.0, 200.0);
     let shifted = x + (ROUNDER + 1023.0);
     let r = (x - (shifted - (ROUNDER + 1023.0))) * LN_2;
-    let factorials = [40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0];
-    factorials.iter().fold(1.0 / 362880.0, |sum, k| sum * r + 1.0 / k) * f64::from_bits(shifted.to_bits() << 52)
+    let (fourth, last) = ((r * r) * (r * r), 1.0 / 40320.0 + r * (1.0 / 362880.0));
+    let series = cubic(r, [1.0, 1.0, 2.0, 6.0]) + fourth * (cubic(r, [24.0, 120.0, 720.0, 5040.0]) + fourth * last);
+    series * f64::from_bits(shifted.to_bits() << 52)
+}
+
+/// `1/a + x/b + x²/c + x³/d`, in pairs that do not wait for each other as the steps of Horner's rule do.
+#[inline(always)]
+fn cubic(x: f64, [a, b, c, d]: [f64; 4]) -> f64 {
+    (1.0 / a + x * (1.0 / b)) + x * x * (1.0 / c + x * (1.0 / d))
 }
 
 /// The exact remainder of truncating division, as C's `fmodf`.

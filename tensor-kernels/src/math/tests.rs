@@ -128,6 +128,16 @@ fn pow_is_within_1_ulp() {
 }
 
 #[test]
+fn pow_of_one_number_has_the_bits_of_a_lane() {
+    let both = routine!(|x, y| {
+        let (lane, one) = (S::first(pow::<S>(x, y)), pow_one::<S>(S::first(x), S::first(y)));
+        S::splat(f32::from(lane.to_bits() == one.to_bits() || lane.is_nan() && one.is_nan()))
+    });
+    let spread = arguments().zip(0..).map(|(x, i)| (x, uniform_one(1, i) * 8.0 - 4.0));
+    sweep(both, |_, _| 1.0, 0.0, special_pairs().chain(spread).flat_map(|pair| [pair; LANES]));
+}
+
+#[test]
 fn rem_is_exact() {
     let near = arguments().zip(0..).map(|(x, i)| (x, x / (uniform_one(2, i) * 1000.0).round()));
     let far = arguments().zip(0..).map(|(x, i)| (x, f32::from_bits(hash(3, i) as u32)));

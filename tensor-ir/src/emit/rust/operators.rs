@@ -74,6 +74,7 @@ pub fn scalar(op: MapOp, x: &[String], operand: DType) -> String {
         (Mul, DType::F32) => infix("*"),
         (Div, DType::F32) => infix("/"),
         (Neg, DType::F32) => format!("-{a}"),
+        (Pow, DType::F32) => format!("rt::math::pow_one::<S>({a}, {b})"),
         (Fma, _) => format!("S::scalar_fma({})", x.join(", ")),
         (_, DType::F32) => {
             let splats: Vec<String> = x.iter().map(|x| format!("S::splat({x})")).collect();

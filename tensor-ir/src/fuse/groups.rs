@@ -131,7 +131,12 @@ impl Fuser<'_, '_> {
             streamed.filter_map(|&(slot, _)| slots[slot].readers.iter().rfind(|other| shares(other, slot)));
         let is_alike = |&&other: &&StageId| other < id && self.region.stages[other].is_border() == stage.is_border();
         let co_writers = stage.writes.iter().filter_map(|&slot| slots[slot].writers.iter().rfind(is_alike));
-        let neighbours: Vec<StageId> = co_readers.chain(co_writers).copied().collect();
+        let mut neighbours: Vec<StageId> = co_readers.chain(co_writers).copied().collect();
+        // Work on single numbers costs less than its launch, so it need share nothing. A GPU packs such launches later.
+        let is_single = |stage: &Stage| stage.is_dense() && stage.count.is(1);
+        if id > 0 && is_single(stage) && is_single(&self.region.stages[id - 1]) && !self.facts.machine.is_gpu() {
+            neighbours.push(id - 1);
+        }
 
         let mut joined = false;
         for &writer in &writers {

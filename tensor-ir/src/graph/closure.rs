@@ -53,7 +53,9 @@ pub(crate) fn made_since(graph: &Graph, first: Id, roots: &[Id]) -> Vec<Id> {
 pub(crate) fn made_since_but(graph: &Graph, first: Id, roots: &[Id], left_out: &FxHashSet<Id>) -> Vec<Id> {
     // A field belongs with its operator, which has no value of its own to capture.
     let made = |id: Id| if let Op::Field(_) = graph[id].op { graph[id].inputs[0] } else { id };
-    let follow = |id: Id| (made(id) >= first && !left_out.contains(&id)).then(|| &graph[id].inputs[..]);
+    // A placeholder comes with the closure that binds it, or else belongs to one around all of this.
+    let is_own = |id: Id| made(id) >= first && graph[id].op != Op::Placeholder && !left_out.contains(&id);
+    let follow = |id: Id| is_own(id).then(|| &graph[id].inputs[..]);
     with_inner_bodies(graph, ancestors(roots, follow))
 }
 

@@ -2,6 +2,7 @@
 
 mod carries;
 mod cells;
+mod columns;
 mod contract;
 mod elementwise;
 mod fold;
@@ -48,6 +49,9 @@ pub fn optimize(function: &Function, options: &Options) -> Function {
         }
     }
     function = pruned("rewriting", &rewriter::rewrite(&carries::simplify_carries(&function), options));
+    if let Some(split) = options.shapes_for_vectors().then(|| columns::split_columns(&function)).flatten() {
+        function = pruned("splitting columns", &rewriter::rewrite(&split, options));
+    }
     // No later pass merges equal nodes.
     if function.graph.ids().any(|id| function.graph[id].op == Op::Barrier) {
         function = pruned("lifting barriers", &lift_barriers(&function));

@@ -8,7 +8,7 @@ use tensor_abi::DType;
 
 use super::batch::{Batch, with_rows};
 use crate::dim::Dim;
-use crate::graph::{Closure, Graph, Id, MapOp, Moved, Op, OpenScan, ReduceOp, Scalar, ScanParts, body_of, cast};
+use crate::graph::{Closure, Graph, Id, MapOp, Moved, Op, OpenScan, ReduceOp, Scalar, ScanParts, Steps, body_of, cast};
 
 /// A loop over all rows, but for what it stacks.
 #[derive(Clone)]
@@ -73,8 +73,12 @@ impl Batch<'_> {
         varying.extend(captures.iter().map(|&capture| (capture, self.get(capture))));
 
         let going = counts_differ.then(|| Going::new(self.graph, parts, &mut scan));
+        // A loop with no limit has no gradient, so plain arithmetic can do no harm there.
+        let may_fail = |&id: &Id| matches!(self.graph[id].op, Op::CheckIndices { .. } | Op::Call(_) | Op::Scan(_));
+        let stands_in = parts.options.steps != Steps::Unbounded || body.iter().any(may_fail);
         for (old, new) in varying {
-            moved.0.insert(old, going.as_ref().map_or(new, |going| going.or_stand_in(self.graph, new)));
+            let going = going.as_ref().filter(|_| stands_in);
+            moved.0.insert(old, going.map_or(new, |going| going.or_stand_in(self.graph, new)));
         }
         // The rest of the body is the same for all rows, and stays as it is.
         let mut nodes = body_of(self.graph, &moved.0.keys().copied().collect::<Vec<_>>(), closure.results);

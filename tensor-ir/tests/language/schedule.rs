@@ -200,6 +200,18 @@ fn the_gradient_of_a_loop_does_nothing_for_the_steps_that_are_not_taken() {
     assert!(program.launches.iter().all(|launch| at(&launch.bytes, 0) < 1024), "{:?}", program.launches);
 }
 
+#[test]
+fn a_step_on_a_short_vector_is_one_launch() {
+    let program = fused(
+        "pub fn f(y: f32[2]) -> _ {
+             let slope = |y| stack([y[1], -y[0].sin()], 0);
+             let step = |(t, y)| (t + 0.1, y + 0.1 * slope(y + 0.05 * slope(y)));
+             while_loop((0.0, y), |(_, y)| y.square().sum() < 9.0, step)
+         }",
+    );
+    assert_eq!(program.launches.iter().filter(|launch| launch.counted).count(), 1);
+}
+
 /// A loop over `rows: f32[T, 16]` that carries a `&mut` buffer and a count `n`.
 fn replay(step: &str) -> Program {
     fused(&format!(

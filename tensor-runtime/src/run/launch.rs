@@ -58,7 +58,9 @@ impl Job<'_> {
         let shared = self.memory.wrapping_add(needs.workspace);
         // SAFETY: the threads' scratch is the last part of the memory.
         let team = unsafe { Team::new(self.threads, shared.wrapping_add(needs.shared), needs.per_thread) };
-        let mut launcher = Launcher { code: self.code, team: &team, shared, in_bf16: self.in_bf16, observer };
+        let arguments = Arguments([MaybeUninit::uninit(); MAX_ARGUMENTS]);
+        let mut launcher =
+            Launcher { code: self.code, team: &team, shared, in_bf16: self.in_bf16, observer, arguments, still_valid_for: None };
         walk(self.frame.plan, self.frame.sizes, skipped, &mut |step, cursor| {
             let mut operands = Operands { cursor, addresses: self.frame.addresses, workspace: self.memory };
             match step {
@@ -144,22 +146,35 @@ struct Launcher<'a, O> {
     shared: *mut u8,
     in_bf16: bool,
     observer: &'a mut O,
+    /// Those of the last launch.
+    arguments: Arguments,
+    /// That launch, if its addresses are the same at every step. A loop of one launch then works them out once.
+    still_valid_for: Option<usize>,
 }
 
 impl<O: Observer> Launcher<'_, O> {
     #[inline]
-    unsafe fn launch(&mut self, launch: &Launch, operands: &mut Operands<'_>) {
-        let number = operands.cursor.launch;
-        let mut arguments = Arguments([MaybeUninit::uninit(); MAX_ARGUMENTS]);
+    fn resolve(&mut self, launch: &Launch, operands: &mut Operands<'_>) {
         let (buffers, sizes) =
-            arguments.0[..launch.buffers.len() + launch.sizes.len()].split_at_mut(launch.buffers.len());
+            self.arguments.0[..launch.buffers.len() + launch.sizes.len()].split_at_mut(launch.buffers.len());
+        let mut moves = false;
         for (word, address) in buffers.iter_mut().zip(launch.buffers.iter()) {
             word.write(operands.pointer(address).expose_provenance());
+            moves |= !address.strides.is_empty();
         }
         for (word, register) in sizes.iter_mut().zip(launch.sizes.iter()) {
             word.write(operands.integer(register) as usize);
         }
-        let (code, kernel, team, arguments) = (self.code, launch.kernel as usize, self.team, &arguments);
+        self.still_valid_for = (!moves).then_some(operands.cursor.launch);
+    }
+
+    #[inline]
+    unsafe fn launch(&mut self, launch: &Launch, operands: &mut Operands<'_>) {
+        let number = operands.cursor.launch;
+        if self.still_valid_for != Some(number) {
+            self.resolve(launch, operands);
+        }
+        let (code, kernel, team, arguments) = (self.code, launch.kernel as usize, self.team, &self.arguments);
         let task = |index, scratch| Task { scratch, index, rows: 0, column: 0, columns: 0, stride: 0 };
         // SAFETY: these are the kernel's arguments, and each driver below makes the tasks that it expects.
         let body = move |task: &Task| unsafe { code.body(kernel, arguments.start(), task) };

@@ -306,8 +306,7 @@ impl<'m> Elaborator<'m> {
             return Ok(folded);
         }
         let is_arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem);
-        let is_quantized = self.weights(&a).is_some() || self.weights(&b).is_some();
-        if is_arithmetic && !is_quantized && (Self::is_tree(&a) || Self::is_tree(&b)) {
+        if is_arithmetic && (self.is_tree(&a) || self.is_tree(&b)) {
             return self.tree_arithmetic(op, &a, &b);
         }
         let map = match op {
@@ -346,7 +345,7 @@ impl<'m> Elaborator<'m> {
     }
 
     pub(super) fn negated(&mut self, value: Value) -> Outcome<Value> {
-        if value.is_number() || Self::is_tree(&value) {
+        if value.is_number() || self.is_tree(&value) {
             return self.binary(Binary::Mul, value, Value::int(-1));
         }
         self.elementwise(MapOp::Neg, &[value], "-").map(Value::Tensor)

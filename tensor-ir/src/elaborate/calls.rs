@@ -312,7 +312,7 @@ impl<'m> Elaborator<'m> {
         let slots = self.slots(found, function, given)?;
         // The library declares it for tensors, which is what define-by-run offers.
         if let (LIBRARY, "select", [Some(condition), Some(a), Some(b)]) = (found.file, name, &slots[..])
-            && (Self::is_tree(&a.value) || Self::is_tree(&b.value))
+            && (self.is_tree(&a.value) || self.is_tree(&b.value))
         {
             return self.tree_select(&condition.value, &a.value, &b.value).map(Evaluated::from);
         }

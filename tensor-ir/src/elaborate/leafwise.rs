@@ -4,6 +4,7 @@ use tensor_abi::DType;
 
 use super::elaborator::{Elaborator, Exit, Outcome};
 use super::interface::join;
+use super::quantized::quantization_of;
 use super::trees::leaves;
 use super::types::{Generic, InstanceId, Ty};
 use super::value::{Kind, Tensor, Value, computed};
@@ -15,9 +16,11 @@ use crate::syntax::tree::Binary;
 type Combine<'a, 'm> = dyn FnMut(&mut Elaborator<'m>, [Option<&Value>; 2]) -> Outcome<Value> + 'a;
 
 impl<'m> Elaborator<'m> {
-    /// Whether the value has parts, and is not an array of numbers, which is a tensor.
-    pub(super) fn is_tree(value: &Value) -> bool {
-        matches!(value, Value::Group(_)) && !value.is_unit() && Self::own_type(value).is_none()
+    /// Whether the value has parts that operators reach. An array of numbers is a tensor, and the bytes of quantised
+    /// weights are not their values.
+    pub(super) fn is_tree(&self, value: &Value) -> bool {
+        let is_quantized = value.instance().is_some_and(|id| quantization_of(self.instances[id].definition).is_some());
+        matches!(value, Value::Group(_)) && !value.is_unit() && Self::own_type(value).is_none() && !is_quantized
     }
 
     pub(super) fn tree_arithmetic(&mut self, op: Binary, a: &Value, b: &Value) -> Outcome<Value> {
@@ -58,8 +61,7 @@ impl<'m> Elaborator<'m> {
     /// Combines two trees leaf by leaf. A single number meets every leaf of the other.
     fn leafwise(&mut self, pair: [Option<&Value>; 2], path: &str, combine: &mut Combine<'_, 'm>) -> Outcome<Value> {
         self.spend(1)?;
-        // The bytes of quantised weights are no numbers to compute with.
-        let trees = || pair.into_iter().flatten().filter(|value| Self::is_tree(value) && self.weights(value).is_none());
+        let trees = || pair.into_iter().flatten().filter(|value| self.is_tree(value));
         let is_model = |tree: &&Value| tree.instance().is_none_or(|id| self.model_of(id).is_none());
         let Some(like @ Value::Group(group)) = trees().find(is_model).or(trees().next()) else {
             return combine(self, pair).map_err(|mut exit| {

@@ -92,6 +92,9 @@ impl Random {
             "&mut Rng" => "rng",
             "[Tensor]" => "[] [a] [b,b] [c,1] [c,c,c] [h,c] [i,b] [z,c]",
             "impl Fn(Tensor) -> Tree" | "impl Fn(Tree) -> Tree" => "|y|y |y|c |y|y.sum() |y|1 |y|()",
+            "impl Fn() -> Tree" => "||a ||c ||c.sin() ||c[1,i[1]] ||(h,z) ||2 ||()",
+            // A loop with no `max` must not be given a test that holds for ever.
+            "impl Fn(Tree) -> bool" => "|y|false |y|a>1.0 |y|c",
             "impl Fn(Tree, Tree) -> (Tree, Tree)" => "|y,x|(y,x) |y,x|(y+x,y) |y,x|(x,1)",
             _ => "a b b c c c d e e e w w h i i j u (c>1) z 2 0.5 N true (b,c)",
         })

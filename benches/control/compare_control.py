@@ -27,8 +27,14 @@ from safetensors.numpy import load_file, save_file
 HERE = Path(__file__).resolve().parent
 PPO = HERE.parents[1] / "examples/ppo/ppo.tensor"
 UPDATES, SOLVED, SECONDS = 60, 475, 1.0
-NETWORK = {"y": (64, 32), "up": (128, 32), "down": (32, 128)}
-SOLVERS = {"oscillator": {"y": (2,)}, "ensemble": {"y": (1024, 2)}, "neural": NETWORK, "neural_gradient": NETWORK}
+Shapes = dict[str, tuple[int, ...]]
+NETWORK: Shapes = {"y": (64, 32), "up": (128, 32), "down": (32, 128)}
+SOLVERS: dict[str, Shapes] = {
+    "oscillator": {"y": (2,)},
+    "ensemble": {"y": (1024, 2)},
+    "neural": NETWORK,
+    "neural_gradient": NETWORK,
+}
 
 
 def tensor(path: str, *words: object) -> str:
@@ -79,7 +85,8 @@ def ppo(path: str, backends: list[str], folder: Path) -> dict[str, float]:
     for backend in backends:
         words = [PPO, "--fn", "train", "--backend", backend, *initial, "--dim", f"updates={UPDATES}"]
         tensor(path, "run", *words, "--output", trained)
-        save_file({name: leaf for name, leaf in load_file(trained).items() if name.startswith(("agent.", "rng."))}, trained)
+        kept = {name: leaf for name, leaf in load_file(trained).items() if name.startswith(("agent.", "rng."))}
+        save_file(kept, trained)
         tensor(path, "run", PPO, "--fn", "score", "--input", trained, "--output", out)
         scores[backend] = float(load_file(out)["out"])
         seconds[backend] = time_tensor(path, *words)

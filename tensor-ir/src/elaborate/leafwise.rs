@@ -1,4 +1,4 @@
-//! Trees as values: operators over all their leaves, a gradient in the place of its model, and arrays of structs as rows.
+//! Trees as values: operators over all leaves, a gradient in the place of its model, and arrays of structs as rows.
 
 use tensor_abi::DType;
 

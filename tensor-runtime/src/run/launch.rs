@@ -59,8 +59,15 @@ impl Job<'_> {
         // SAFETY: the threads' scratch is the last part of the memory.
         let team = unsafe { Team::new(self.threads, shared.wrapping_add(needs.shared), needs.per_thread) };
         let arguments = Arguments([MaybeUninit::uninit(); MAX_ARGUMENTS]);
-        let mut launcher =
-            Launcher { code: self.code, team: &team, shared, in_bf16: self.in_bf16, observer, arguments, still_valid_for: None };
+        let mut launcher = Launcher {
+            code: self.code,
+            team: &team,
+            shared,
+            in_bf16: self.in_bf16,
+            observer,
+            arguments,
+            still_valid_for: None,
+        };
         walk(self.frame.plan, self.frame.sizes, skipped, &mut |step, cursor| {
             let mut operands = Operands { cursor, addresses: self.frame.addresses, workspace: self.memory };
             match step {

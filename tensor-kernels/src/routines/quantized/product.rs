@@ -54,6 +54,8 @@ macro_rules! code {
 
 /// Slowest first: the least instruction set that each needs, and the extension.
 pub(super) static CODES: &[(Isa, Option<Extension>, Code)] = &[
+    #[cfg(test)]
+    (Isa::Portable, None, code!(super::tests::EmulatedVnni, 2, inline(never))),
     (Isa::Portable, None, code!(dot::Plain, 1, inline(never))),
     #[cfg(all(target_arch = "aarch64", target_feature = "neon"))]
     (Isa::Neon, None, code!(dot::Widening, 1, inline(never))),

@@ -6,10 +6,25 @@ use std::vec::Vec;
 
 use tensor_abi::quantization::{GROUP, PANEL, Quantization, STATISTICS, TASK_COLUMNS, TASK_ROWS};
 
+use super::dot::Dot;
 use super::product::{CODES, run};
 use super::{quantized_rows, round_to_bytes};
 use crate::math::to_f16;
 use crate::simd::{Extension, Isa, Portable, Task};
+
+/// VNNI as it is defined, so that a processor without it tests unsigned codes and tiles of two panels.
+pub struct EmulatedVnni;
+
+impl Dot for EmulatedVnni {
+    type S = Portable;
+    const UNSIGNED: bool = true;
+
+    unsafe fn add(sums: [i32; PANEL], codes: [i32; PANEL], inputs: i32, _: u32) -> [i32; PANEL] {
+        let product = |(code, input): (u8, u8)| i32::from(code) * i32::from(input as i8);
+        let dot = |codes: i32| codes.to_ne_bytes().into_iter().zip(inputs.to_ne_bytes()).map(product).sum::<i32>();
+        core::array::from_fn(|lane| sums[lane] + dot(codes[lane]))
+    }
+}
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]

@@ -4,7 +4,7 @@ use tensor_abi::quantization::{
     Block, GROUP, PANEL, PIECE, STATISTICS, TASK_COLUMNS, TASK_ROWS, TILE_ROWS, UNPACKED_BYTES,
 };
 
-use super::tile::{self, Pass};
+use super::tile::{self, Panel, Pass};
 use super::weights::Matrix;
 use super::{buffer, dot};
 #[allow(unused_imports, reason = "a target may have no extensions")]
@@ -89,42 +89,51 @@ fn fastest(isa: Isa) -> &'static Code {
 pub(super) unsafe fn run(code: &Code, arguments: *const usize, task: &Task) {
     let (matrix, height) = (Matrix::new(buffer(arguments, 2), arguments.add(4)), *arguments.add(7));
     let (block, number) = (matrix.quantization.block(), matrix.quantization as usize);
-    let across = matrix.rows.div_ceil(TASK_COLUMNS);
-    let (top, left) = (task.index / across * TASK_ROWS, task.index % across * TASK_COLUMNS);
-    let (rows, right) = (TASK_ROWS.min(height - top), matrix.rows.min(left + TASK_COLUMNS));
+    let (count, across) = (matrix.rows.div_ceil(PANEL), matrix.rows.div_ceil(TASK_COLUMNS));
+    let (top, own) = (task.index / across * TASK_ROWS, task.index % across);
+    let (rows, input_stride) = (TASK_ROWS.min(height - top), matrix.columns / GROUP);
     let (spare, unpacked) = (task.scratch, task.scratch.wrapping_add(matrix.spare_bytes()));
-    let (input_stride, panels) = (matrix.columns / GROUP, if rows < TILE_ROWS { 1 } else { code.panels });
+    // A few rows wait for memory, which gives a core about a sixth more from two distant streams than from one (Zen 3).
+    let is_few = rows < TILE_ROWS;
+    let (numbers, together) = if is_few { ([own, own + across], 2) } else { ([2 * own, 2 * own + 1], code.panels) };
 
-    for output in (left..right).step_by(panels * PANEL) {
+    for numbers in numbers.chunks(together).filter(|numbers| numbers[0] < count) {
         // With no columns there is still one piece, which writes the zeros.
         for start in (0..matrix.columns.max(1)).step_by(PIECE) {
             let columns = start..matrix.columns.min(start + PIECE);
-            let pass = |row: usize, weights: *const u8, upcoming| Pass {
+            let (groups, mut upcoming) = (columns.len() / GROUP, (core::ptr::null(), 0));
+            let mut panels = [Panel { weights: core::ptr::null(), column: 0, outputs: 0 }; 2];
+            for (at, &number) in numbers.iter().enumerate() {
+                // A panel past the end repeats the last one, and its sums are dropped.
+                let (column, outputs) = (number.min(count - 1) * PANEL, matrix.rows.saturating_sub(number * PANEL));
+                let mut weights = matrix.panel(column, &columns, spare);
+                if !is_few {
+                    let (to, bytes) = (
+                        unpacked.add(at * groups * UNPACKED_BYTES),
+                        columns.len() / block.elements * block.bytes * PANEL,
+                    );
+                    (code.unpack)(block, weights, groups, to);
+                    (upcoming, weights) = ((weights.add(bytes), together * bytes), to);
+                }
+                panels[at] = Panel { weights, column, outputs };
+            }
+            let pass = |row: usize| Pass {
                 codes: buffer::<i8>(arguments, 0).add(row * matrix.columns + start),
                 statistics: buffer::<f32>(arguments, 1).add((row * input_stride + start / GROUP) * STATISTICS),
                 input_stride,
                 rows,
-                groups: columns.len() / GROUP,
-                weights,
+                groups,
+                panels,
                 upcoming,
-                out: buffer::<f32>(arguments, 3).add(row * matrix.rows + output),
+                out: buffer::<f32>(arguments, 3).add(row * matrix.rows),
                 out_stride: matrix.rows,
-                outputs: right - output,
                 accumulate: start > 0,
             };
-            if rows < TILE_ROWS {
-                let weights = matrix.panel(output, &columns, spare);
-                (top..top + rows).for_each(|row| code.single[number](&pass(row, weights, (weights, 0))));
-                continue;
+            if is_few {
+                (top..top + rows).for_each(|row| code.single[number](&pass(row)));
+            } else {
+                code.tiles[number](&pass(top));
             }
-            let (groups, mut last) = (columns.len() / GROUP, core::ptr::null());
-            for panel in 0..panels {
-                // A panel past the end repeats the last one, and its sums are dropped.
-                last = matrix.panel((output + panel * PANEL).min((right - 1) / PANEL * PANEL), &columns, spare);
-                (code.unpack)(block, last, groups, unpacked.add(panel * groups * UNPACKED_BYTES));
-            }
-            let bytes = columns.len() / block.elements * block.bytes * PANEL;
-            code.tiles[number](&pass(top, unpacked, (last.add(bytes), panels * bytes)));
         }
     }
 }

@@ -19,16 +19,23 @@ pub struct Pass {
     pub input_stride: usize,
     pub rows: usize,
     pub groups: usize,
-    /// The blocks of one panel for [`single`], or unpacked panels one after another for [`tiles`].
-    pub weights: *const u8,
+    /// [`single`] takes both, and [`tiles`] may take only the first.
+    pub panels: [Panel; 2],
     /// The weights that will be unpacked next, and their bytes. They need not be valid.
     pub upcoming: (*const u8, usize),
     pub out: *mut f32,
     pub out_stride: usize,
-    /// How many of the panels' lanes are outputs.
-    pub outputs: usize,
     /// Whether to go on from the sums that `out` holds.
     pub accumulate: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Panel {
+    /// Its blocks for [`single`], and its unpacked groups for [`tiles`].
+    pub weights: *const u8,
+    /// Its first column of the result, and how many follow from there. It has at most [`PANEL`] of them.
+    pub column: usize,
+    pub outputs: usize,
 }
 
 /// A group after [`unpack`].
@@ -61,20 +68,23 @@ pub unsafe fn unpack<D: Dot>(block: &'static Block, from: *const u8, groups: usi
     }
 }
 
-/// One row against one panel, which is unpacked in registers as it streams in. `Q` is the quantisation's number.
+/// One row against two panels, which are unpacked in registers as they stream in. `Q` is the quantisation's number.
 #[inline(always)]
 pub unsafe fn single<D: Dot, const Q: usize>(pass: &Pass) {
     let block = const { Quantization::ALL[Q].block() };
     let group_bytes = block.bytes * PANEL / block.groups();
-    let mut sums = [[start::<D::S>(pass, 0, 0)]];
+    let mut sums = [start::<D::S>(pass, 0, 0), start::<D::S>(pass, 0, 1)];
     for number in 0..pass.groups {
-        for line in 0..group_bytes.div_ceil(CACHE_LINE) {
-            D::S::prefetch(pass.weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
+        for (sum, Panel { weights, .. }) in sums.iter_mut().zip(pass.panels) {
+            for line in 0..group_bytes.div_ceil(CACHE_LINE) {
+                D::S::prefetch(weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
+            }
+            let group = Packed::at(block, weights, number, D::UNSIGNED);
+            [[*sum]] = Tile::<D, _, Q, 1, 1>::add([[*sum]], [group], pass, [number]);
         }
-        let group = Packed::at(block, pass.weights, number, D::UNSIGNED);
-        sums = Tile::<D, _, Q, 1, 1>::add(sums, [group], pass, [number]);
     }
-    finish::<D::S>(pass, 0, 0, sums[0][0]);
+    finish::<D::S>(pass, 0, 0, sums[0]);
+    finish::<D::S>(pass, 0, 1, sums[1]);
 }
 
 /// Any number of rows against `V` unpacked panels.
@@ -95,9 +105,9 @@ pub unsafe fn tiles<D: Dot, const Q: usize, const V: usize>(pass: &Pass) {
         for number in 0..pass.groups {
             D::S::prefetch(upcoming);
             upcoming = upcoming.wrapping_add(bytes_per_group);
-            let mut groups = [Unpacked(pass.weights.cast()); V];
+            let mut groups = [Unpacked(core::ptr::null()); V];
             for v in 0..V {
-                groups[v].0 = groups[v].0.byte_add((v * pass.groups + number) * UNPACKED_BYTES);
+                groups[v] = Unpacked(pass.panels[v].weights.add(number * UNPACKED_BYTES).cast());
             }
             sums = Tile::<D, _, Q, TILE_ROWS, V>::add(sums, groups, pass, inputs);
             for input in &mut inputs {
@@ -193,8 +203,8 @@ impl<'a, D: Dot, G: Group<D::S>, const Q: usize, const R: usize, const V: usize>
 
 #[inline(always)]
 unsafe fn start<S: Simd>(pass: &Pass, row: usize, panel: usize) -> S::Float {
-    let at = pass.out.wrapping_add(row * pass.out_stride + panel * PANEL);
-    match pass.outputs.saturating_sub(panel * PANEL) {
+    let at = pass.out.wrapping_add(row * pass.out_stride + pass.panels[panel].column);
+    match pass.panels[panel].outputs {
         _ if !pass.accumulate => S::splat(0.0),
         LANES.. => S::load(at),
         count => S::load_partial(at, count),
@@ -203,8 +213,8 @@ unsafe fn start<S: Simd>(pass: &Pass, row: usize, panel: usize) -> S::Float {
 
 #[inline(always)]
 unsafe fn finish<S: Simd>(pass: &Pass, row: usize, panel: usize, sums: S::Float) {
-    let at = pass.out.wrapping_add(row * pass.out_stride + panel * PANEL);
-    match pass.outputs.saturating_sub(panel * PANEL) {
+    let at = pass.out.wrapping_add(row * pass.out_stride + pass.panels[panel].column);
+    match pass.panels[panel].outputs {
         LANES.. => S::store(at, sums),
         count => S::store_partial(at, sums, count),
     }

@@ -38,8 +38,15 @@ def ours(example: Path, model: Path, *arguments: object) -> tuple[list[float], f
 
 
 def load(model: Path, context: int, logits_all: bool = False) -> Llama:
-    threads = {"n_threads": THREADS, "n_threads_batch": THREADS}
-    return Llama(str(model), n_ctx=context, flash_attn=True, logits_all=logits_all, verbose=False, **threads)
+    return Llama(
+        str(model),
+        n_ctx=context,
+        n_threads=THREADS,
+        n_threads_batch=THREADS,
+        flash_attn=True,
+        logits_all=logits_all,
+        verbose=False,
+    )
 
 
 def their_speeds(llama: Llama) -> list[float]:

@@ -17,7 +17,6 @@ const RADIX_ENTRIES: usize = 512;
 ///
 /// The arguments and the task are those that the `grid` of `tensor_ir::routines::argsort` describes.
 #[inline(always)]
-#[expect(clippy::extra_unused_type_parameters, reason = "every kernel is compiled for each instruction set")]
 pub unsafe fn argsort<S: Simd>(arguments: *const usize, task: *const Task) {
     // SAFETY: the caller's promise.
     unsafe { sort_row(&*arguments.cast(), &*task) }

@@ -60,7 +60,8 @@ fn every_function_of_the_library_has_a_method_unless_it_needs_the_language() {
     let without: std::vec::Vec<_> = names.filter(|name| !generated.contains(&std::format!("fn try_{name}<"))).collect();
     assert_eq!(
         without.join(" "),
-        "full zeros ones arange eye size shape rank numel sparse leaves paths sgd clip_norm linear_schedule \
-         cosine_schedule exponential_schedule grad vjp jvp detach with_grad vmap scan print"
+        "full zeros ones arange eye size shape rank numel sparse leaves all_leaves is_float paths sgd clip_norm \
+         linear_schedule cosine_schedule exponential_schedule grad vjp jvp detach with_grad vmap scan while_loop cond \
+         checkpoint print"
     );
 }

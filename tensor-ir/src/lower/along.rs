@@ -79,7 +79,7 @@ impl Frame<'_, '_> {
         let term = |frame: &mut Self, chain: usize, step: &Dim, column: &Dim| {
             region.element(stage, &shares[chain].element(span, step, column), frame)
         };
-        self.chains(combine, (shares.len(), &span.length, &share.columns), (&target, total), &term);
+        self.chains(combine, (shares.len(), &span.length, &share.columns), (&target, total), term);
         self.code.kernel.body = self.code.take_block();
         share.tasks
     }

@@ -211,7 +211,7 @@ impl<'r> Frame<'r, '_> {
             return self.code.store(&target, &Dim::ZERO, total[0]);
         }
         let columns = Window::whole(&slot.count);
-        self.chains((op, slot.dtype), (1, shares, &columns), (&target, Some(Dim::ZERO)), &|frame, _, block, column| {
+        self.chains((op, slot.dtype), (1, shares, &columns), (&target, Some(Dim::ZERO)), |frame, _, block, column| {
             (frame.code.reload(partials, &(block * &slot.count + column)), Dim::ZERO)
         });
     }

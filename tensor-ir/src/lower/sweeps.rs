@@ -165,7 +165,7 @@ impl Frame<'_, '_> {
         (op, dtype): (ReduceOp, DType),
         (count, steps, columns): (usize, &Dim, &Window),
         (target, total): (&Memory, Option<Dim>),
-        term: &dyn Fn(&mut Self, usize, &Dim, &Dim) -> (Value, Dim),
+        term: impl Fn(&mut Self, usize, &Dim, &Dim) -> (Value, Dim),
     ) {
         let (size, offset) = (Dim::from(CHAIN_TERMS), -&columns.start);
         let blocks = Window::blocks(steps, &size);

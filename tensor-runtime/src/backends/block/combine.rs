@@ -46,7 +46,7 @@ impl Sweep<'_> {
         let is_uniform = |temp| self.function.place(temp) == Storage::Uniform;
         let (count, bound, before, after) = if is_uniform(b) { (a, b, less, greater) } else { (b, a, greater, less) };
         let maker = self.body.iter().find(|instruction| instruction.output == count)?;
-        let flags = usize::from(before) * BEFORE | usize::from(equal) * AT | usize::from(after) * AFTER;
+        let flags = usize::from(before) * BEFORE + usize::from(equal) * AT + usize::from(after) * AFTER;
         (maker.operation == Operation::Count && is_uniform(bound))
             .then(|| (Compound::Position(flags), vec![maker.operands[0], bound], Vec::new()))
     }

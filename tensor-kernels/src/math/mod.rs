@@ -46,6 +46,19 @@ unsafe fn copy_sign<S: Arithmetic>(magnitude: S::Float, sign: S::Float) -> S::Fl
     S::from_bits(S::int_or(S::to_bits(S::abs(magnitude)), sign))
 }
 
+/// `x`, in a way that the compiler cannot see through. It would otherwise keep several running sums in one vector,
+/// and every step of each would wait for the shuffles.
+#[inline(always)]
+#[allow(unused_mut, reason = "only some targets pass it through a register")]
+pub fn opaque(mut x: f32) -> f32 {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(miri)))]
+    // SAFETY: it emits no instruction.
+    unsafe {
+        core::arch::asm!("/* {} */", inout(xmm_reg) x, options(pure, nomem, nostack, preserves_flags));
+    }
+    x
+}
+
 /// The difference between the exponent biases of `f32` and `f16`, in place. The conversions are written out because
 /// the command builds this module with no other crate at hand.
 const REBIAS: u32 = (127 - 15) << 23;

@@ -150,6 +150,7 @@ impl Printer<'_> {
                 Stmt::Store(memory, index, value) => {
                     let dtype = self.kernel.element(memory);
                     let value = match dtype.repr() {
+                        Repr::F32 if self.cells.contains(memory) => format!("rt::math::opaque({})", name(*value)),
                         Repr::F16 | Repr::BF16 => format!("rt::math::to_{dtype}({})", name(*value)),
                         Repr::Bool => format!("{} as u8", name(*value)),
                         Repr::F32 | Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 => name(*value),

@@ -1,6 +1,5 @@
 """The programs of `cliffs.tensor` in PyTorch."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, randint, randn
 from torch_peer import Case

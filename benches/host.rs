@@ -66,7 +66,7 @@ fn small_calls() -> Result<String> {
     let plain = time(10_000, || policy(&model, black_box(&[[0.5; 24]])).map(drop))?;
     let four = Tensor::<f32>::ones([4]);
     let add = time(10_000, || black_box(&four).try_add(&four).map(drop))?;
-    Ok(format!("`policy` {bound:?} on a bound executor and {plain:?} as a plain call; adding 4 elements {add:?}"))
+    Ok(format!("`policy` {bound:?} with its model bound and {plain:?} as a plain call; adding 4 elements {add:?}"))
 }
 
 /// AdamW, one operator at a time, as eager PyTorch does it.

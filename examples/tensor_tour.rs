@@ -16,8 +16,8 @@ fn main() -> tensor_dsl::Result<()> {
 
     show("Reshaped", &counting.reshape([3, -1]));
     show("Transposed", &a.transpose(0, 1));
-    show("A matrix product", &a.matmul(counting.reshape([3, 4])));
-    show("One product for each matrix of a batch", &counting.reshape([2, 2, 3]).matmul(a.transpose(0, 1)));
+    show("A matmul", &a.matmul(counting.reshape([3, 4])));
+    show("One matmul for each matrix of a batch", &counting.reshape([2, 2, 3]).matmul(a.transpose(0, 1)));
     show("A row broadcast over a matrix", &(&a * Tensor::from([1.0, 10.0, 100.0]) + 0.5));
 
     // `exp(300)` is far beyond f32, but softmax subtracts the maximum first.
@@ -38,7 +38,7 @@ fn main() -> tensor_dsl::Result<()> {
     show("The gradient of the sum of squares", &x.grad().unwrap_or_default());
 
     if let Err(error) = a.try_matmul(&a) {
-        println!("A mistake: {error}");
+        println!("An error: {error}");
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Looks for cliffs: times odd, thin and transposed products, and row kernels of many widths, beside PyTorch.
+"""Looks for cliffs: times odd, thin and transposed matmuls, and row kernels of many widths, beside PyTorch.
 
     sweep.py [OPERATOR ...] --tensor PATH [--backend aot]
 

@@ -17,7 +17,7 @@ use tensor_runtime::device::Device;
 use tensor_runtime::{Backend, Error, ErrorKind, Executor, Module};
 use usage::Command;
 
-/// Why a program or an input is refused.
+/// An error in a program or an input.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {

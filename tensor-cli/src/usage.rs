@@ -1,4 +1,4 @@
-//! The command line. Whatever is refused here exits with status 2.
+//! The command line. Any error here exits with status 2.
 
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ const DEFAULT_BACKENDS: (&str, &str) = ("eager", "eager,aot");
 #[derive(Parser)]
 #[command(name = "tensor", version, long_about = None, arg_required_else_help = true)]
 pub enum Command {
-    /// Report every mistake in a file
+    /// Report every error in a file
     Check(Source),
     /// Show a function at one stage of its compilation
     Dump {
@@ -63,7 +63,7 @@ pub struct Target {
     /// Stop at the first NaN or infinity, and name the line that made it
     #[arg(long)]
     check_finite: bool,
-    /// How exactly a GPU multiplies in matmul, convolution and attention [default: the function's own, or f32]
+    /// How exactly to multiply in matmul, convolution and attention [default: the function's own, or f32]
     #[arg(long, value_parser = one_of(Precision::ALL, Precision::name))]
     pub precision: Option<Precision>,
 }

@@ -238,7 +238,7 @@ fn the_clif_dump_names_its_routines_and_is_the_same_in_every_run() {
     let folder = Folder::new();
     let [first, second] = [(); 2].map(|()| folder.output("dump m.tensor --fn accumulate --stage clif"));
     assert!(first == second && !first.contains("call_indirect"), "{first}");
-    // The logarithm is a routine, unless the processor has wide loops.
+    // The logarithm is a routine, unless the CPU has wide loops.
     assert!(first.contains("%map_log_f32") || first.contains("_loop_0") && first.contains("vfmadd"), "{first}");
 }
 

@@ -14,7 +14,7 @@ pub enum Pass {
     Simplify,
     /// Computes equal values once.
     Merge,
-    /// Makes one fused multiply-add of a product and a sum.
+    /// Makes one fused multiply-add of a multiplication and an addition.
     Contract,
     /// Puts several operators in one kernel.
     Fuse,
@@ -116,9 +116,9 @@ impl Target {
 pub struct Options {
     pub target: Target,
     pub disabled: Vec<Pass>,
-    /// Symbols fixed while compiling; the plan then refuses any other value.
+    /// Symbols fixed while compiling; a call with any other value then returns an error.
     pub specialize: Vec<(Arc<str>, i64)>,
-    /// Run unfused, and refuse the call at the first value that holds a NaN or an infinity it did not ask for.
+    /// Run unfused, and return an error at the first value that holds a NaN or an infinity it did not ask for.
     pub check_finite: bool,
     pub precision: Precision,
 }

@@ -24,7 +24,7 @@ pub struct Program {
 #[derive(Clone, Debug)]
 pub struct LaunchReport {
     pub kernel: usize,
-    /// What it is, in a word or two: `map`, `rows`, `product`, or a routine's name.
+    /// What it is, in a word or two: `map`, `rows`, `product` for a matmul, or a routine's name.
     pub kind: &'static str,
     /// The nodes that it computes, in order.
     pub nodes: Vec<Id>,
@@ -40,6 +40,11 @@ pub struct LaunchReport {
     /// Whether it stands in a `while_loop` or a `cond`. `repeats` then counts `max` steps, or one, and the data decides.
     pub counted: bool,
     pub boundaries: Vec<Boundary>,
+}
+
+/// How a launch's `kind` is shown to people. Programs compare it in JSON and in profiles, so there it stays `product`.
+pub fn kind_in_words(kind: &str) -> &str {
+    if kind == "product" { "matmul" } else { kind }
 }
 
 /// A value that a launch reads from memory because it was not fused with the launch that wrote it.

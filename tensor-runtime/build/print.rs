@@ -104,8 +104,11 @@ fn functions(method: &Method) -> String {
         if generators.is_empty() { "None" } else { "Some(rng)" },
     );
     let link = format!("[`{name}{with}`](Self::{name}{with})", with = if has_options { "_with" } else { "" });
-    let docs =
-        if method.has_short_form { format!(" As {link}, but a mistake is an error.") } else { method.docs.clone() };
+    let docs = if method.has_short_form {
+        format!(" As {link}, but it returns an error instead of panicking.")
+    } else {
+        method.docs.clone()
+    };
     let mut text = function(&docs, &format!("try_{name}"), &last, &format!("Result<{result}>"), &body);
     let forward = |last: &str| format!("or_panic({call}try_{name}({passed}{last}))");
     if has_options {

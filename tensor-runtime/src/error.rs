@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The source text has a mistake.
+    /// The source text does not compile.
     Compile,
     /// A function, constant or tensor is missing, or is one too many.
     Name,
@@ -35,7 +35,7 @@ pub enum ErrorKind {
     Loop,
 }
 
-/// A refusal. Both `{}` and `{:?}` print its message, which without `std` is only its kind.
+/// Why something failed. Both `{}` and `{:?}` print its message, which without `std` is only its kind.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,

@@ -20,7 +20,7 @@ pub fn check_in(precision: Precision, group: &str, functions: &[fn() -> &'static
         settings["tol"] = (settings["tol"].as_f64().unwrap() + allowance(precision)).into();
     }
     let mut executor = Executor::new().backend(backend).precision(precision);
-    // Only the processor promises a bound in ULP.
+    // Only the CPU promises a bound in ULP.
     let promised = |function: &&Function| !backend.is_gpu() || cases[function.name()]["ulps"] == 0;
     let failure = |function: &Function| {
         let outcome = run(function, &cases[function.name()], &tensors, &mut executor);

@@ -1,5 +1,5 @@
 // Stands in for the driver and the runtime compiler of CUDA and of HIP, and for cuBLAS, so that their kernels run on
-// the processor. It is stricter than hardware: what a GPU would get wrong only now and then goes wrong here every time.
+// the CPU. It is stricter than hardware: what a GPU would get wrong only now and then goes wrong here every time.
 //
 // This file holds what its parts share. Every entry point but the compiler's holds `Lock`, so one thing runs at a time.
 

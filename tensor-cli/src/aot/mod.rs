@@ -24,7 +24,7 @@ struct Loaded {
 impl Loaded {
     /// # Safety
     ///
-    /// The file is a library that [`project`] built for this processor.
+    /// The file is a library that [`project`] built for this CPU.
     unsafe fn open(path: &Path) -> Result<Loaded> {
         let failed = |error| format!("cannot load `{}`: {error}", path.display());
         // SAFETY: the caller's promise.

@@ -1,4 +1,4 @@
-//! Stands in for the precompiled product, attention and other routines, reading and writing what their operands describe.
+//! Stands in for the precompiled matmul, attention and other routines, reading and writing what their operands describe.
 
 use tensor_abi::{Attention, Axis, DType, Matrix, Product};
 
@@ -10,7 +10,7 @@ use crate::graph::{Op, Scalar};
 use crate::kernel::{TASK_INDEX, TILE_COLUMN, TILE_COLUMNS, TILE_ROWS, TILE_STRIDE};
 use crate::routines::attention::AttentionOptions;
 
-/// The rows and columns of a tile: small and odd, so that even a small product has several, and ragged ones.
+/// The rows and columns of a tile: small and odd, so that even a small matmul has several, and ragged ones.
 const TILE: [i64; 2] = [3, 5];
 
 fn offset(axis: &Axis<i64>, mut index: i64) -> i64 {

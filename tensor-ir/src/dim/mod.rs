@@ -4,7 +4,7 @@
 //! lets an index that was split into digits fall back together when it is flattened.
 //!
 //! Arithmetic is exact or says that it is not. A result that does not fit in `i64` is one special value, the overflow,
-//! which absorbs whatever it is combined with as NaN does. A program that would have to compute it is refused.
+//! which absorbs whatever it is combined with as NaN does. A program that would have to compute it does not compile.
 
 mod bounds;
 mod display;

@@ -232,7 +232,11 @@ impl<'m> Elaborator<'m> {
                 };
                 let turns = (count.max(0) as u64).div_ceil(step as u64);
                 if turns > limits::LOOP as u64 {
-                    refuse!(self, "{turns} turns are too many to unroll (the limit is {}); use `scan`", limits::LOOP);
+                    refuse!(
+                        self,
+                        "{turns} iterations are too many to unroll (the limit is {}); use `scan`",
+                        limits::LOOP
+                    );
                 }
                 (0..count).step_by(step).map(|offset| Value::Int(start + offset).into()).collect()
             }
@@ -251,7 +255,7 @@ impl<'m> Elaborator<'m> {
     fn turn(&mut self, body: &'m Expr) -> Outcome<bool> {
         self.trace.turns += usize::from(!self.in_library());
         if self.trace.turns > limits::TURNS {
-            refuse!(self, "this function unrolls more than {} turns of its loops; use `scan`", limits::TURNS);
+            refuse!(self, "this function unrolls more than {} iterations of its loops; use `scan`", limits::TURNS);
         }
         self.frame.loops += 1;
         let outcome = self.effect(body);
@@ -278,7 +282,7 @@ impl<'m> Elaborator<'m> {
                 return Ok(());
             }
         }
-        refuse!(self, "this loop is still unrolling after {} turns; use `scan`", limits::LOOP)
+        refuse!(self, "this loop is still unrolling after {} iterations; use `scan`", limits::LOOP)
     }
 
     pub(super) fn pair(&self, first: Evaluated, second: Evaluated) -> Outcome<Evaluated> {

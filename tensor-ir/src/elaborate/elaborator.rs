@@ -218,7 +218,7 @@ impl<'m> Elaborator<'m> {
                 } else {
                     "everything is expanded while compiling"
                 };
-                refuse!(self, "`{name}` is recursive, which is refused: {hint}");
+                refuse!(self, "`{name}` is recursive, which is not allowed: {hint}");
             }
         }
         if self.calls.len() == limits::INLINING {

@@ -106,7 +106,7 @@ impl<'m> Elaborator<'m> {
     fn range(&mut self, start: Option<&'m Expr>, end: Option<&'m Expr>, inclusive: bool) -> Outcome<Value> {
         let mut bound = |bound: Option<&'m Expr>| {
             bound
-                .map(|bound| self.evaluate(bound).and_then(|value| self.integer(&value, "a range's bound")))
+                .map(|bound| self.evaluate(bound).and_then(|value| self.integer(&value, "the end of a range")))
                 .transpose()
         };
         let (start, end) = (bound(start)?, bound(end)?);

@@ -204,7 +204,7 @@ impl<'m> Elaborator<'m> {
         }
     }
 
-    /// Refuses a write through a variable whose source has changed since it was bound, as that change would be lost.
+    /// Rejects a write through a variable whose source has changed since it was declared, as that change would be lost.
     fn check_current(&mut self, place: &Place) -> Outcome<()> {
         let origin = self.origin_of(place);
         let is_whole = origin.path.iter().all(|step| matches!(step, Projection::Part(_)));
@@ -212,7 +212,7 @@ impl<'m> Elaborator<'m> {
             let (name, source) = (self.trace.cells[place.cell].name, self.trace.cells[origin.cell].name);
             refuse!(
                 self,
-                "cannot write through `{name}`: `{source}` has changed since it was bound; bind it with `&mut`"
+                "cannot write through `{name}`: `{source}` has changed since it was declared; borrow it with `&mut`"
             );
         }
         Ok(())

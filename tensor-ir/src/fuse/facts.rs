@@ -43,7 +43,7 @@ pub struct Body {
     /// Values computed before the loop that its body reads.
     pub captures: Vec<Id>,
     pub effects: Vec<Id>,
-    /// Whether a step can refuse the call.
+    /// Whether a step can return an error.
     pub checks: bool,
     /// For each carry, whether the steps only read it. It then needs no memory of its own.
     pub borrowed: Vec<bool>,

@@ -18,7 +18,7 @@ pub fn probed(function: &Function) -> Vec<bool> {
             Op::Const(Scalar::Float(value)) => !value.is_finite(),
             // The log-sum-exp of a row that attends to nothing.
             Op::Field(1) => graph[node.inputs[0]].op.routine::<Attention>().is_some(),
-            // These turn a mask's infinity, or an open bound, back into finite numbers.
+            // These turn a mask's infinity, or an open limit, back into finite numbers.
             Op::Map(MapOp::Exp | MapOp::Max | MapOp::Min) | Op::Reduce { .. } | Op::Matmul => false,
             _ => node.dtype.is_float() && inherits(),
         };

@@ -20,7 +20,7 @@ pub enum Space {
     Flat,
     /// Into this many rows, each whole in one task. Stages may differ in width.
     Rows(Dim),
-    /// Into the tiles of a product with this many columns.
+    /// Into the tiles of a matmul with this many columns.
     Tile(Dim),
     /// One stage that divides its work in its own way, for this reason.
     Alone(&'static str),

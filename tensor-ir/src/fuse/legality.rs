@@ -1,5 +1,5 @@
 //! Whether two groups can be one kernel: only if whatever one reads from the other was written by the same task.
-//! Each refusal says why, for the dump.
+//! Each rejection says why, for the dump.
 
 use rustc_hash::FxHashSet;
 
@@ -33,9 +33,9 @@ pub fn joint_space(region: &Region, first: &Group, second: &Group, facts: &Facts
     let space = match (&first.space, &second.space) {
         (Space::Alone(reason), _) | (_, Space::Alone(reason)) => return Err(reason),
         _ if all().all(Stage::is_border) => Space::Rows(border_rows(region, all())),
-        (Space::Tile(_), Space::Tile(_)) => return Err("a kernel holds one matrix product"),
-        (Space::Tile(_), Space::Rows(_)) => return Err("a product finishes tiles, and a reduction needs whole rows"),
-        (Space::Rows(_), Space::Tile(_)) => return Err("a product reads each element many times, from many tasks"),
+        (Space::Tile(_), Space::Tile(_)) => return Err("a kernel holds one matmul"),
+        (Space::Tile(_), Space::Rows(_)) => return Err("a matmul finishes tiles, and a reduction needs whole rows"),
+        (Space::Rows(_), Space::Tile(_)) => return Err("a matmul reads each element many times, from many tasks"),
         (Space::Tile(columns), _) | (_, Space::Tile(columns)) => Space::Tile(columns.clone()),
         (Space::Rows(a), Space::Rows(b)) if a != b => return Err("the two divide their elements into different rows"),
         (Space::Rows(rows), _) | (_, Space::Rows(rows)) => Space::Rows(rows.clone()),
@@ -100,7 +100,7 @@ fn check_link(
     };
     match pattern {
         Pattern::Same => Ok(()),
-        _ if matches!(reader.kind, Kind::Product(_)) => Err("a product reads each element many times, from many tasks"),
+        _ if matches!(reader.kind, Kind::Product(_)) => Err("a matmul reads each element many times, from many tasks"),
         Pattern::Repeat if !per_row => Err("it is broadcast, and would be computed again for each copy"),
         Pattern::Repeat => match rows.and_then(|rows| reader.count.div_exact(rows)) {
             Some(width) if is_short(&width) || has_company => Ok(()),
@@ -124,7 +124,7 @@ fn check_space(stages: &[&Stage], space: &Space) -> Result<(), &'static str> {
             Err("the two have different numbers of elements")
         }
         Space::Tile(_) if stages.iter().any(|stage| stage.role() == Role::Total) => {
-            Err("a product finishes tiles, and a reduction needs whole rows")
+            Err("a matmul finishes tiles, and a reduction needs whole rows")
         }
         _ => Ok(()),
     }

@@ -41,11 +41,11 @@ impl Machine for Cpu {
             }
             Space::Tile(columns) => {
                 if stages.iter().any(|stage| stage.run.div_exact(columns).is_none()) {
-                    return Err("its addresses do not follow the rows of the product");
+                    return Err("its addresses do not follow the rows of the matmul");
                 } else if stages.iter().any(|stage| stage.scalar) && columns.estimate() >= 16 {
                     return Err("one is vector code and the other cannot be");
                 } else if columns.estimate() < 4 && stages[0].count.estimate() > 256 {
-                    return Err("the product has too few columns to fill a vector");
+                    return Err("the matmul has too few columns to fill a vector");
                 }
             }
             _ => wide.retain(|stage| stage.count.estimate() > 16),

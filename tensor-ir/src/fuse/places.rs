@@ -18,7 +18,7 @@ struct Placer<'r, 'a> {
     in_place: bool,
     /// Whether the stages of a finish run one after another, each over all its elements.
     finishes_in_order: bool,
-    /// The first group that may change the caller's state: none after it can refuse the call.
+    /// The first group that may change the caller's state: none after it can return an error.
     committed: usize,
     /// The storages that hold state.
     state: FxHashSet<usize>,
@@ -168,7 +168,7 @@ impl Placer<'_, '_> {
         survey(self.region, &mut stage);
         stage.group = self.region.groups.len();
         let mut group = Group::of(number, &stage);
-        let reason = "the old value is still needed, or the call may yet be refused, when the new one is ready";
+        let reason = "the old value is still needed, or the call may yet return an error, when the new one is ready";
         group.boundaries.extend(slot.writers.last().map(|&writer| (id, self.region.stages[writer].group, reason)));
         self.region.groups.push(group);
         self.region.stages.push(stage);

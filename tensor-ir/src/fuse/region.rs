@@ -47,7 +47,7 @@ pub struct Slot {
 pub struct Export {
     pub value: Id,
     pub place: Placement,
-    /// Whether the place holds an old value, which a refused call must leave as it is.
+    /// Whether the place holds an old value, which a failed call must leave as it is.
     pub is_state: bool,
     /// That old value, if the region reads it.
     pub replaces: Option<Id>,

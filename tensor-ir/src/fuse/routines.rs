@@ -1,4 +1,4 @@
-//! Describes the operands of products and routines to the code that runs them.
+//! Describes the operands of matmuls and routines to the code that runs them.
 
 use tensor_abi::{Attention, AttentionGradient, Axis, MAX_RUNS, Matrix, Product};
 

@@ -133,7 +133,7 @@ fn grid(
     b.finish("task", at_once.div_ceil(&THREADS.into()))
 }
 
-/// Runs a product's body on a tile of one element, or stores that if it has an `output`.
+/// Runs a matmul's body on a tile of one element, or stores that if it has an `output`.
 fn epilogue(b: &mut Builder, kernel: &Kernel, output: Option<&Pointer>, at: &Position, sum: &Expr) {
     let row = b.evaluate(&at.row, 0);
     if let Some(output) = output {

@@ -1,4 +1,4 @@
-//! A chain of views as strides, which is how the product and routines read their operands.
+//! A chain of views as strides, which is how the matmul and routines read their operands.
 
 use super::{Graph, Id, Op, is_transparent, reshape_groups, strides};
 use crate::dim::Dim;

@@ -215,7 +215,7 @@ pub struct ScanOptions {
 pub enum Steps {
     All,
     /// The steps below the first carry, an `i64` of rank 0. A forward loop goes on for as long as its steps raise that
-    /// carry, which so ends as the number of steps taken; the call is refused if that would pass the loop's length.
+    /// carry, which so ends as the number of steps taken; the call fails if that would pass the loop's length.
     /// A step that is not taken stacks zeros.
     Counted,
     /// Like `Counted`, but with no limit, no sequence and nothing stacked. The length is 1, which estimates assume.
@@ -279,7 +279,7 @@ pub enum Op {
         starts: Vec<Dim>,
     },
 
-    /// Its `i32` or `i64` input, after refusing the call unless each element is in `0..bound` or is `ignore`.
+    /// Its `i32` or `i64` input. The call returns an error unless each element is in `0..bound` or is `ignore`.
     CheckIndices {
         bound: Dim,
         ignore: Option<i64>,

@@ -20,7 +20,7 @@ impl Graph {
     }
 }
 
-/// The graph cut at each product, routine and loop: for each node, how many of those stand at or before it.
+/// The graph cut at each matmul, routine and loop: for each node, how many of those stand at or before it.
 pub struct Segments(Vec<u32>);
 
 impl Segments {

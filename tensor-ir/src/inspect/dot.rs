@@ -3,7 +3,7 @@
 use super::launches::{cost, operator_list, phases, places, quantity};
 use super::values::{Values, operator_name, phase_name, type_name};
 use crate::graph::Op;
-use crate::program::Program;
+use crate::program::{Program, kind_in_words};
 
 struct Digraph(String);
 
@@ -36,7 +36,8 @@ impl Digraph {
 
     fn launches(&mut self, program: &Program, values: &Values<'_>) {
         for (number, launch) in program.launches.iter().enumerate() {
-            let (title, cost) = (format!("launch {number}: {}", launch.kind), cost(&launch.flops, &launch.bytes));
+            let (title, cost) =
+                (format!("launch {number}: {}", kind_in_words(launch.kind)), cost(&launch.flops, &launch.bytes));
             let lines = [title, operator_list(launch, values), cost, places(launch, values)];
             self.node(&format!("launch{number}"), phases(launch, values).last().copied(), &lines);
         }

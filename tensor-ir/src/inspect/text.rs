@@ -3,7 +3,7 @@
 use super::launches::{cost, extent, operator_list, phases, places, quantity, totals, workspace};
 use super::values::{Values, phase_name, type_name};
 use super::{Dump, list, loops};
-use crate::program::Program;
+use crate::program::{Program, kind_in_words};
 
 /// The most characters in the bar that shows when a buffer is alive.
 const TIMELINE: usize = 48;
@@ -55,7 +55,7 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> String {
         at_typical_sizes(values)
     )];
     for (number, launch) in program.launches.iter().enumerate() {
-        lines.push(format!("\nlaunch {number}: {}, kernel {}", launch.kind, launch.kernel));
+        lines.push(format!("\nlaunch {number}: {}, kernel {}", kind_in_words(launch.kind), launch.kernel));
         let repeats = match &launch.repeats {
             _ if launch.counted => ", as often as the data asks".to_string(),
             once if once.is(1) => String::new(),

@@ -1,5 +1,5 @@
 //! Kernels that work row by row: element-wise chains, reductions along rows with sums over columns beside them, and
-//! the epilogues of products. A row takes one sweep for each reduction that waits for another.
+//! the epilogues of matmuls. A row takes one sweep for each reduction that waits for another.
 //!
 //! Softmax, for example, takes three: the maximum, then the exponentials and their sum, then the quotients. A value
 //! that a later sweep reads waits in the task's scratch, and so stays in the cache.
@@ -54,7 +54,7 @@ struct Row<'s> {
     /// Without them, all of each pass's width.
     columns: Option<&'s Window>,
     sums: &'s Sums,
-    /// Where column 0 would lie in a product's tile.
+    /// Where column 0 would lie in a matmul's tile.
     tile: Dim,
 }
 
@@ -216,7 +216,7 @@ impl<'r> Frame<'r, '_> {
         });
     }
 
-    /// What a product with that many `rows` and `columns` does with each finished tile.
+    /// What a matmul with that many `rows` and `columns` does with each finished tile.
     pub fn epilogue(&mut self, group: &Group, rows: &Dim, columns: &Dim) {
         let region = self.region;
         let pass = Pass { width: columns.clone(), stages: group.stages.iter().map(|&id| &region.stages[id]).collect() };

@@ -39,7 +39,7 @@ impl Rewriter<'_> {
         self.permute(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
     }
 
-    /// The product, with the elements of `right` read in the order in which they lie.
+    /// The matmul, with the elements of `right` read in the order in which they lie.
     fn sum_of_products(&mut self, left: Id, mut right: Id, shape: &[Dim]) -> Id {
         let last = shape.len() - 1;
         let is_transposed = matches!(&self.graph[right].op, Op::Permute(order) if order[last - 1] == last);

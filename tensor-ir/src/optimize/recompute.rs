@@ -186,7 +186,7 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    /// [`Copier::copy`] for a product's operand, which takes a kernel's time to write again but no memory until then.
+    /// [`Copier::copy`] for a matmul's operand, which takes a kernel's time to write again but no memory until then.
     fn copy_under_views(&mut self, id: Id, segment: u32, reader: &Node) -> Id {
         if !self.old[id].op.is_view() {
             return self.copy(id, segment, reader);

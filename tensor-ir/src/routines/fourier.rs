@@ -50,7 +50,7 @@ impl Routine for Fourier {
         vec![(DType::F32, operands[0].shape.clone()); 2]
     }
 
-    /// Products with the matrices of the cosines and the sines of `2 π j k / N`.
+    /// Matmuls with the matrices of the cosines and the sines of `2 π j k / N`.
     fn decompose(&self, g: &mut Graph, operands: &[Id]) -> Vec<Id> {
         let n = g[operands[0]].shape[1].clone();
         let (across, length) = (g.iota(n.clone()), g.size(n.clone()));

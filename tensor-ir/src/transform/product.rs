@@ -1,4 +1,4 @@
-//! The gradient of a matrix product, in the order and layout that suit a training step.
+//! The gradient of a matmul, in the order and layout that suit a training step.
 
 use super::reverse::Sweep;
 use super::rules::stretched;

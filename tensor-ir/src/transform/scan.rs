@@ -1,8 +1,8 @@
 //! The gradient of a loop: a second loop, the other way.
 //!
-//! The first loop runs again to save its carries and its products; it has the same placeholders and nodes as the
+//! The first loop runs again to save its carries and its matmuls; it has the same placeholders and nodes as the
 //! original, so the optimizer makes one loop of the two. The second loop recomputes the rest of each step. The gradient
-//! of a captured weight is one product over all steps, after the loop.
+//! of a captured weight is one matmul over all steps, after the loop.
 //!
 //! A loop that counts its steps at run time gives that count to the second loop.
 
@@ -25,7 +25,7 @@ enum Outcome {
     Carry(usize),
     /// A value of the body, at every step.
     Steps(Id),
-    /// The sum over all steps of a product, or of its transpose.
+    /// The sum over all steps of a matmul, or of its transpose.
     Product {
         left: Id,
         right: Id,
@@ -156,7 +156,7 @@ impl Sweep<'_> {
 
 /// The backward loop while it is built. Until [`OpenScan::finish`] its body reads the nodes of the forward one.
 impl OpenScan {
-    /// Products may wait until after the loop; the other terms are added up in a carry.
+    /// Matmuls may wait until after the loop; the other terms are added up in a carry.
     fn sum_over_steps(
         &mut self,
         g: &mut Graph,
@@ -229,7 +229,7 @@ impl OpenScan {
         outcomes.into_iter().map(value).collect()
     }
 
-    /// Copies what `roots` need of the forward body, reading its sequences, carries and products from new sequences.
+    /// Copies what `roots` need of the forward body, reading its sequences, carries and matmuls from new sequences.
     fn recompute(&mut self, g: &mut Graph, forward: ScanParts<'_>, inside: &FxHashSet<Id>, roots: &[Id]) -> Moved {
         let reading: FxHashSet<Id> = body_of(g, &[forward.carry, forward.x].concat(), roots).into_iter().collect();
         // A value that lies in an inner closure has no one value in a forward step.

@@ -55,7 +55,7 @@ impl Guarded {
         steady: &Steady,
         roots: &[(Id, Id)],
     ) -> Guarded {
-        // Integers keep their true values, since an index made from a replaced float could refuse the call.
+        // Integers keep their true values, since an index made from a replaced float could cause an error.
         let is_doubtful = |id: Id| {
             let has_gradient = g[id].dtype.is_float() || g[id].op.has_fields();
             has_gradient && inside.contains(&id) && !steady.values.contains(&id)
@@ -73,7 +73,7 @@ impl Guarded {
 
     fn copy(&mut self, g: &mut Graph, parts: ScanParts<'_>, inside: &FxHashSet<Id>, id: Id) {
         let (node, flag) = (g[id].clone(), self.flags[&id]);
-        // A captured weight or table is large, and its gradient is best left a product or a scatter. With the result
+        // A captured weight or table is large, and its gradient is best left a matmul or a scatter. With the result
         // and the other operand guarded in its place, that gradient is made of zeros alone.
         let spares_capture = matches!(node.op, Op::Matmul | Op::Gather { .. });
         let mut inputs = Vec::new();

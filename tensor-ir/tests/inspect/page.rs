@@ -44,7 +44,7 @@ fn choosing_lights_up_every_pane(browser: &Browser) {
     browser.click("(//article[contains(@class, 'update')])[last()]/h3");
     assert_eq!(lit_lines(browser).last().unwrap(), "10");
     browser.click("(//p[@class='boundary']/button[contains(., 'from 0')])[1]");
-    assert!(browser.texts("#launches .lit h3")[0].starts_with("0product"));
+    assert!(browser.texts("#launches .lit h3")[0].starts_with("0matmul"));
 
     browser.click("//*[@id='code']//button[.='loops']");
     assert!(browser.texts("#code .lit")[0].starts_with("kernel 0("));
@@ -57,10 +57,10 @@ fn repeated_layers_are_folded(browser: &Browser) {
         h
     }";
     open(browser, "deep.tensor", source);
-    let products = || browser.texts("#launches .operators").iter().filter(|card| card.contains("matmul")).count();
-    assert!(products() <= 3, "{} products are shown", products());
+    let matmuls = || browser.texts("#launches .operators").iter().filter(|card| card.contains("matmul")).count();
+    assert!(matmuls() <= 3, "{} matmuls are shown", matmuls());
     browser.click("//*[@id='launches']//summary");
-    assert_eq!(products(), 24);
+    assert_eq!(matmuls(), 24);
 }
 
 fn markup_stays_text(browser: &Browser) {

@@ -69,7 +69,7 @@ fn unrolling() {
     refused(&body(format!("for _ in 0..{} {{}}", LOOP + 1)), "use `scan`");
     refused(&body("for _ in i64::MIN..i64::MAX {}"), "use `scan`");
     refused(&body("loop {}"), "use `scan`");
-    refused(&body("for _ in 0..9999 { for _ in 0..9999 {} }"), "more than 100000 turns");
+    refused(&body("for _ in 0..9999 { for _ in 0..9999 {} }"), "more than 100000 iterations");
     refused(&body("for _ in 0..9999 { let _ = [0; 9999]; }"), "too large once inlined and unrolled");
 }
 

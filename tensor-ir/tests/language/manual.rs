@@ -12,7 +12,8 @@ const INTRODUCTION: &str = "# Operators
 <!-- Generated from tensor-ir/library by `UPDATE_EXPECT=1 cargo test -p tensor-ir --test language`. -->
 
 Every function can be called as a method of its first argument: `relu(x)` is `x.relu()`. Any argument can be passed by
-name. [The language](language.md#types) explains the parameters' types.
+name. [The language](language.md#types) explains the parameters' types. A `Tree` is a tensor or any nest of
+tuples, arrays and structs of them, as a pytree is in JAX.
 ";
 
 fn path(name: &str) -> PathBuf {
@@ -89,5 +90,5 @@ fn the_sample_mistake_is_reported_as_shown() {
     let page = page("language.md");
     let block =
         |kind: &str| page.split(&format!("```{kind}\n")).nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    assert_eq!(crate::mistakes(block("tensor,refused")), block("text,report"));
+    assert_eq!(crate::mistakes(block("tensor,compile_fail")), block("text,report"));
 }

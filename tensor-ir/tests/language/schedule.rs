@@ -58,12 +58,12 @@ fn state_that_is_read_out_of_step_waits_in_the_workspace() {
 }
 
 #[test]
-fn state_waits_for_a_check_that_could_refuse_the_call() {
+fn state_waits_for_a_check_that_could_return_an_error() {
     let program = fused(
         "pub fn f(w: &mut f32[16, 16], table: f32[4, 2]) -> _ { *w += 1.0; table[w.matmul(w).argmax(-1)[..2] * 2] }",
     );
     assert_eq!(program.launches.last().unwrap().arguments.len(), 2);
-    assert!(program.launches.last().unwrap().boundaries[0].reason.contains("may yet be refused"));
+    assert!(program.launches.last().unwrap().boundaries[0].reason.contains("may yet return an error"));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::run::{Frame, State, frame_bytes};
 
 /// `BYTES` of memory in which functions run on the calling thread, with neither `std` nor an allocator.
 ///
-/// It runs the kernels that the macro emitted. A call that needs more memory is refused.
+/// It runs the kernels that the macro emitted. A call that needs more memory returns an error.
 #[repr(C, align(64))]
 pub struct Workspace<const BYTES: usize> {
     memory: [MaybeUninit<u8>; BYTES],

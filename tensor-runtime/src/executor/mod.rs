@@ -122,7 +122,7 @@ impl Executor {
         self.forgetting()
     }
 
-    /// Runs unfused, and refuses a call at the first NaN or infinity, naming the source line that made it.
+    /// Runs unfused, and returns an error at the first NaN or infinity, naming the source line that made it.
     #[cfg(feature = "eager")]
     #[must_use]
     pub fn check_finite(mut self, check: bool) -> Executor {
@@ -186,7 +186,7 @@ impl Executor {
         self.resources.bound.insert(leaf);
     }
 
-    /// Lets go of every bound model and of all that was computed from them.
+    /// Releases every bound model and of all that was computed from them.
     pub fn unbind(&mut self) {
         self.resources.bound = Default::default();
         for slot in &mut self.slots {

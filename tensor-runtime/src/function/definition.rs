@@ -59,7 +59,7 @@ impl Definition {
 }
 
 impl Function {
-    /// A copy with some symbolic sizes or `usize` arguments fixed while compiling. It refuses any other values.
+    /// A copy with some symbolic sizes or `usize` arguments fixed while compiling. Other values are an error.
     pub fn specialize(&self, sizes: &[(&str, usize)]) -> Result<Function> {
         let (elaborated, mut specialized) = (self.elaborated()?, self.definition.specialized.clone());
         for &(name, size) in sizes {

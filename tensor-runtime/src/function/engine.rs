@@ -25,7 +25,7 @@ use crate::run::Code;
 pub(crate) struct Variant {
     pub(crate) backend: Backend,
     pub(crate) options: Options,
-    /// Where it runs, if not on the processor.
+    /// Where it runs, if not on the CPU.
     #[cfg(feature = "device")]
     pub(crate) device: Option<Device>,
 }

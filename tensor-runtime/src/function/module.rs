@@ -56,7 +56,7 @@ constants! {
 impl Module {
     /// Reads source text, whose includes are relative to the current folder.
     ///
-    /// Mistakes in a function's body are reported by [`Module::function`] and [`Module::check`].
+    /// Errors in a function's body are reported by [`Module::function`] and [`Module::check`].
     pub fn parse(text: &str) -> Result<Module> {
         Module::new(elaborate::Module::from_text("<source>", text, &mut Disk { root: None }))
     }
@@ -67,7 +67,7 @@ impl Module {
         Module::new(elaborate::Module::from_text(&file.name, &file.text, &mut Disk { root: Some(&file) }))
     }
 
-    /// A module with mistakes in its syntax is refused with all its others too.
+    /// If a module has syntax errors, all its other errors are reported with them.
     pub(crate) fn new(module: elaborate::Module) -> Result<Module> {
         let module = Module(module);
         if module.0.diagnostics().is_empty() { Ok(module) } else { module.check().map(|()| module) }
@@ -84,7 +84,7 @@ impl Module {
         self.0.add_routine(binding);
     }
 
-    /// Checks every function. The error holds each one's first mistake, as the macro would report it.
+    /// Checks every function. The error holds each one's first error, as the macro would report it.
     pub fn check(&self) -> Result<()> {
         let interface = self.0.interface();
         let mut text: String = interface.diagnostics.iter().map(|mistake| mistake.render(self.0.sources())).collect();

@@ -11,9 +11,9 @@ use crate::function::Module;
 use crate::tensor::{Tensor, Tensors};
 
 const SOURCE: &str = "pub fn product(a: f32[M, K], b: f32[N, K]) -> f32[M, N] { a.linear(b) }";
-/// A product this large is bound by arithmetic alone.
+/// A matmul this large is limited by arithmetic alone.
 const SQUARE: usize = 768;
-/// One row times 256 MiB, more than any cache, is bound by memory alone.
+/// One row times 256 MiB, more than any cache, is limited by memory alone.
 const WIDE: [usize; 2] = [1 << 16, 1 << 10];
 const DURATION: Duration = Duration::from_millis(100);
 
@@ -21,7 +21,7 @@ const DURATION: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Floating-point operations a second, in a large matrix product.
+    /// Floating-point operations a second, in a large matmul.
     pub flops: f64,
     /// Bytes a second, read from main memory. A kernel whose data is in a cache can exceed it.
     pub bytes: f64,

@@ -49,7 +49,7 @@ pub struct Profile {
 pub struct LaunchProfile {
     /// The kernel's number in the dumps. Launches of equal code have the same.
     pub kernel: usize,
-    /// What it is, such as `map`, `rows`, `product` or `attention`.
+    /// What it is, such as `map`, `rows`, `attention` or, for a matmul, `product`.
     pub kind: &'static str,
     /// `forward`, `backward` or `update`: the latest part of a training step that it has work from.
     pub phase: &'static str,

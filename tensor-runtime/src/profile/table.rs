@@ -5,6 +5,8 @@ use std::path::Path;
 use std::string::ToString;
 use std::vec::Vec;
 
+use tensor_ir::program::kind_in_words;
+
 use super::{LaunchProfile, Limits, Profile};
 
 impl Profile {
@@ -50,7 +52,7 @@ impl Display for Profile {
             let share = 100.0 * seconds / total.as_secs_f64().max(1e-9);
             let reached = limits.map_or(f64::NAN, |limits| 100.0 * (flops / limits.flops).max(bytes / limits.bytes));
             write!(f, "\n{:>10.2?} {share:>5.1}% {:>8.1} {:>7.1} {reached:>8.0}%", row.time, flops / 1e9, bytes / 1e9)?;
-            write!(f, " {:>7} {count:>6}  {:<10} {:<8} ", row.kernel, row.kind, row.phase)?;
+            write!(f, " {:>7} {count:>6}  {:<10} {:<8} ", row.kernel, kind_in_words(row.kind), row.phase)?;
             if let Some(width) = name_width {
                 let groups = row.workgroups.map_or("-".into(), |groups| groups.to_string());
                 write!(f, " {groups:>10}  {:<width$} ", row.shader.as_deref().unwrap_or("cuBLAS"))?;

@@ -98,7 +98,7 @@ impl Packs {
 
     /// # Safety
     ///
-    /// The product's operands are valid, the team has its scratch, and its right operand is constant.
+    /// The matmul's operands are valid, the team has its scratch, and its right operand is constant.
     #[inline]
     pub(super) unsafe fn prepared(
         &mut self,
@@ -117,7 +117,7 @@ impl Packs {
         let (packed_for, buffer) = &mut self.packs[launch];
         let key = (bytes, p.right.data.addr(), [p.right.batch, p.right.rows, p.right.columns]);
         if *packed_for != Some(key) {
-            // Without memory for it, the product packs as it goes.
+            // Without memory for it, the matmul packs as it goes.
             *buffer = buffer.take().filter(|buffer| buffer.capacity() >= bytes).or_else(|| Buffer::zeroed(bytes).ok());
             if let Some(buffer) = buffer {
                 // SAFETY: the caller's promise, and the buffer is aligned and large enough.

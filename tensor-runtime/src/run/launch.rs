@@ -14,7 +14,7 @@ use crate::error::Result;
 
 /// What an executor adds to a run. Launches are numbered as they stand in the plan, a loop's body counting once.
 pub(crate) trait Observer {
-    /// The right operand of a product in the routine's own layout, if it is constant.
+    /// The right operand of a matmul in the routine's own layout, if it is constant.
     ///
     /// # Safety
     ///
@@ -42,7 +42,7 @@ pub(crate) struct Job<'a> {
     pub(crate) code: &'a dyn Code,
     pub(crate) memory: *mut u8,
     pub(crate) threads: usize,
-    /// Whether products and attention multiply in `bf16`.
+    /// Whether matmuls and attention multiply in `bf16`.
     pub(crate) in_bf16: bool,
 }
 
@@ -195,7 +195,7 @@ impl<O: Observer> Launcher<'_, O> {
                 let epilogue = resolved.output.is_none().then_some(&body as &(dyn Fn(&Task) + Sync));
                 let isa = Isa::detect();
                 let rounding = Rounding::new(self.in_bf16, isa);
-                // SAFETY: the operands are valid, and the scratch was sized for this product.
+                // SAFETY: the operands are valid, and the scratch was sized for this matmul.
                 unsafe {
                     let prepared = self.observer.prepared(number, product, &resolved, rounding, team);
                     product::product(&resolved, isa, rounding, team, self.shared, prepared, epilogue);

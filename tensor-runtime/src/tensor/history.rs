@@ -85,7 +85,7 @@ impl Drop for NoGrad {
 }
 
 impl AnyTensor {
-    /// Refuses a change in place that a recording would miss.
+    /// Rejects a change in place that a recording would miss.
     #[inline]
     pub(crate) fn check_untracked(&self) -> Result<()> {
         match &self.history {

@@ -83,7 +83,7 @@ pub trait ContiguousMut<E: Element>: Contiguous<E> {
 /// What a function reads as a tensor of `E` without a copy: a [`Tensor`], a [`View`], a number, nested arrays, or a
 /// slice or vector of these last two.
 ///
-/// Where every size is fixed, `Shape` is the nested array of that shape, and rustc refuses any other array.
+/// Where every size is fixed, `Shape` is the nested array of that shape, and rustc rejects any other array.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tensor of `{E}` with the shape `{Shape}`",
     note = "pass a `Tensor<{E}>`, a `View`, or nested arrays of that shape"

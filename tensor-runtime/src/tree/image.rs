@@ -1,7 +1,7 @@
 //! A tree's leaves as one run of bytes that a program embeds and reads in place.
 //!
 //! Each leaf is a header of 32-bit words (a tag, the rank, the extents) and then its elements, both padded to the
-//! alignment. The tag comes from the leaf's path and type, so an image of another struct or byte order is refused.
+//! alignment. The tag comes from the leaf's path and type, so an image of another struct or byte order is an error.
 
 use core::ops::Range;
 

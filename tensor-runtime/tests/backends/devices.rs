@@ -121,7 +121,7 @@ fn a_gpu_refuses_bad_indices_and_too_much_memory_and_then_goes_on() {
         assert_eq!(elements::<f32>(&results, "out"), [6.0]);
     }
     let missing = Device::open_new(Backend::Eager, 0).unwrap_err();
-    assert_eq!(missing.to_string(), "the backend `eager` has no device: it runs on the processor");
+    assert_eq!(missing.to_string(), "the backend `eager` has no device: it runs on the CPU");
 }
 
 fn floats(count: usize, seed: usize) -> AnyTensor {

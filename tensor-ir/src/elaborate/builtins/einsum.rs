@@ -1,4 +1,4 @@
-//! `einsum`: operands are contracted two at a time, from the left, each pair by one batched product.
+//! `einsum`: operands are contracted two at a time, from the left, each pair by one batched matmul.
 
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,4 @@
-//! Matrix products and attention.
+//! Matmuls and attention.
 
 use tensor_abi::DType;
 

@@ -7,7 +7,7 @@ mod plan;
 use std::fmt::Write;
 
 use crate::kernel::Stmt;
-use crate::program::Program;
+use crate::program::{Program, kind_in_words};
 
 /// Defines `PLAN`, and `KERNELS` with each kernel compiled for each instruction set.
 pub fn rust(program: &Program) -> String {
@@ -23,7 +23,7 @@ pub fn rust(program: &Program) -> String {
             if block.is_empty() {
                 return "None".to_string();
             }
-            let name = format!("kernel_{number}_{}{suffix}", identifier(kind));
+            let name = format!("kernel_{number}_{}{suffix}", identifier(kind_in_words(kind)));
             text += &kernel::function(&name, code, block, names);
             format!("Some(rt::per_isa!({name}))")
         };

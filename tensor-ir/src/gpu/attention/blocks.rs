@@ -19,7 +19,7 @@ pub struct Blocks {
     pub passing: i64,
     /// The columns of the tiles of queries and keys, and of those of values.
     pub widths: [i64; 2],
-    /// Whether those are whole rows. If not, each product goes through the tiles piece by piece, and each workgroup
+    /// Whether those are whole rows. If not, each matmul goes through the tiles piece by piece, and each workgroup
     /// computes one piece of its rows' results.
     pub is_whole: bool,
     /// The steps whose tiles shared memory holds at once.

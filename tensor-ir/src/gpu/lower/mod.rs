@@ -202,7 +202,7 @@ impl Lowering for GpuLowering<'_> {
 
     fn inspection(&mut self, probe: &Probe<Dim>, indices: &Pointer, node: Id, in_loop: bool) -> Option<Vec<Launch>> {
         let Probe::Indices { bound, ignore } = probe else { return None };
-        // The host has an argument's indices already, and can refuse the call before anything is launched.
+        // The host has an argument's indices already, and can return an error before anything is launched.
         if !in_loop && self.function.inputs.get(indices.place.storage).is_some_and(|input| !input.mutable) {
             return None;
         }

@@ -17,7 +17,7 @@ const LANES: i64 = PANEL as i64;
 const SHARES: i64 = 8;
 /// The most rows of the input that a thread multiplies by each weight that it decodes.
 const LINEAR_ROWS: i64 = 8;
-/// The same for the transposed product, whose threads keep a sum for each column of a group.
+/// The same for the transposed matmul, whose threads keep a sum for each column of a group.
 const TRANSPOSED_ROWS: i64 = 2;
 
 /// `operands` are the input and the weights, and `pointers` theirs and the result's.

@@ -43,7 +43,7 @@ fn layout<P>(matrix: &Matrix<Dim, P>) -> Option<(bool, Dim, Dim)> {
 }
 
 /// The call that computes `matmul` to a contiguous `result`, and its words. Its A is the right operand, since a
-/// row-major product is the column-major product of the operands swapped.
+/// row-major matmul is the column-major matmul of the operands swapped.
 pub fn gemm<P>(
     context: Context,
     precision: Precision,

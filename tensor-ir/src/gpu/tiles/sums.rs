@@ -1,4 +1,4 @@
-//! A tile of sums, spread over the registers of a workgroup, and the loops that add a product of two tiles to it.
+//! A tile of sums, spread over the registers of a workgroup, and the loops that add a matmul of two tiles to it.
 
 use tensor_abi::DType;
 
@@ -55,7 +55,7 @@ impl Grid {
     }
 }
 
-/// A tile as one operand of a product.
+/// A tile as one operand of a matmul.
 #[derive(Clone, Copy)]
 pub struct Side<'t> {
     pub tile: &'t Tile,

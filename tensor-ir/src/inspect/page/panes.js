@@ -1,6 +1,7 @@
 // Builds the header and the five panes, and records what each thing in them stands for.
 
 const { launches } = data.kernels;
+const inWords = (kind) => (kind === "product" ? "matmul" : kind);
 const pane = (id) => document.getElementById(id);
 const lineKey = (file, line) => `${file}:${line}`;
 const linesOf = (launch) => launch.lines.map(({ file, line }) =>
@@ -70,7 +71,7 @@ function launchCard(launch, number, most) {
     quantity(launch[key], unit) + (launch.formulas.repeats === 1 ? "" : ` × ${launch.formulas.repeats}`),
     element("div", "bar", styled(element("div"), { width: percent(launch[key] * launch.repeats, most[key]) })));
   const lines = launch.lines.map(({ line }) => line);
-  const title = element("h3", "", element("span", "comment", number), launch.kind,
+  const title = element("h3", "", element("span", "comment", number), inWords(launch.kind),
     ...launch.phases.map((phase) => element("span", `mark ${phase}`)),
     element("small", "", lines.length ? `${lines.length > 1 ? "lines" : "line"} ${lines.join(", ")}` : ""));
   const operators = Object.entries(launch.operators).map(([name, count]) => (count > 1 ? `${name}×${count}` : name));
@@ -124,7 +125,7 @@ function buildMemory() {
   const every = Math.ceil(launches.length / 40);
   launches.forEach(({ kind }, launch) => {
     const column = styled(linked(element("div", "column"), { launch }), across(launch, 1));
-    column.title = `launch ${launch}: ${kind}`;
+    column.title = `launch ${launch}: ${inWords(kind)}`;
     chart.append(column);
     if (launch % every === 0) chart.append(styled(element("div", "tick time", launch), { left: percent(launch + 0.5, launches.length) }));
   });

@@ -1,6 +1,6 @@
 //! Checks a loop's indices before it starts, where that lets it write to a `&mut` argument in place.
 //!
-//! A call that is refused must leave its arguments alone, so a loop that checks indices works on a copy: of a whole
+//! A call that fails must leave its arguments alone, so a loop that checks indices works on a copy: of a whole
 //! replay buffer, to write a few rows. But its indices often follow from its sequences and a counter alone. Those of all
 //! steps are then worked out and checked first, and the loop takes them as one more sequence.
 

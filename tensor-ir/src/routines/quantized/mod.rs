@@ -1,4 +1,4 @@
-//! Products with block-quantised weights, and their rows by index.
+//! Matmuls with block-quantised weights, and their rows by index.
 //!
 //! The weights are the last operand of each: `u8 [rows, blocks, bytes]`, as `tensor_abi::quantization` lays them out.
 

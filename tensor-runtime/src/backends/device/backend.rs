@@ -10,11 +10,11 @@ use tensor_abi::{Driver, Resolve};
 use tensor_ir::options::Target;
 use tensor_ir::unit::Unit;
 
-/// What a device can do. A call that would exceed a limit is refused, with the name of the tensor at fault.
+/// What a device can do. A call that would exceed a limit returns an error, with the name of the tensor at fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most buffers that fusion may give one kernel. A product and attention have their operands beside these.
+    /// The most buffers that fusion may give one kernel. A matmul and attention have their operands beside these.
     pub buffers: usize,
     /// The elements that one task should cover.
     pub task_elements: usize,
@@ -54,7 +54,7 @@ impl<B: ?Sized> Copy for Slice<'_, B> {}
 pub struct Launch<'a, B: ?Sized> {
     /// An index into the units that were lowered.
     pub unit: usize,
-    /// The tasks, or the operands of the product or of attention.
+    /// The tasks, or the operands of the matmul or of attention.
     pub driver: Driver<i64, Slice<'a, B>>,
     /// One for each of the kernel's `buffers`.
     pub buffers: Vec<Slice<'a, B>>,

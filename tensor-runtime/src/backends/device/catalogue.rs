@@ -19,7 +19,7 @@ fn listing(backend: Backend) -> Result<Listing> {
         Backend::Cuda => super::vendor::listing(&super::vendor::CUDA),
         #[cfg(feature = "hip")]
         Backend::Hip => super::vendor::listing(&super::vendor::HIP),
-        Backend::Eager | Backend::Aot | Backend::Jit => Err("it runs on the processor".into()),
+        Backend::Eager | Backend::Aot | Backend::Jit => Err("it runs on the CPU".into()),
         #[cfg(not(all(feature = "wgpu", feature = "cuda", feature = "hip")))]
         _ => return Err(backend.disabled()),
     };

@@ -98,6 +98,6 @@ impl<B> Scratch<B> {
 
 fn allocate<B>(backend: &impl DeviceBackend<Buffer = B>, bytes: usize) -> Result<B, String> {
     let limit = backend.limits().tensor_bytes;
-    let buffer = if bytes > limit { Err(format!("at most {limit} can be bound")) } else { backend.allocate(bytes) };
+    let buffer = if bytes > limit { Err(format!("a buffer holds at most {limit}")) } else { backend.allocate(bytes) };
     buffer.map_err(|cause| format!("cannot allocate {bytes} bytes of scratch: {cause}"))
 }

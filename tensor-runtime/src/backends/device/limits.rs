@@ -1,4 +1,4 @@
-//! Refusing a call that is too large for a device, before it writes anything.
+//! The error for a call that is too large for a device, given before it writes anything.
 
 use std::vec::Vec;
 
@@ -28,7 +28,7 @@ impl Shapes {
         Shapes(shapes)
     }
 
-    /// Refuses a value with more elements than the device counts to.
+    /// Rejects a value with more elements than the device counts to.
     pub fn check(&self, device: &Device, plan: &Plan, symbols: &[i64]) -> Result<()> {
         let (function, name, limit) = (&plan.name, device.name(), device.0.limits.elements);
         for shape in &self.0 {
@@ -45,7 +45,7 @@ impl Shapes {
     }
 }
 
-/// Refuses a leaf, or a value of the workspace, that is larger than the device can bind.
+/// Rejects a leaf, or a value of the workspace, that is larger than the device can bind.
 pub(super) fn check_bytes(device: &Device, program: &Program, sizes: &[i64], symbols: &[i64]) -> Result<()> {
     let (plan, name, limit) = (&program.plan, device.name(), device.0.limits.tensor_bytes);
     if limit == usize::MAX {

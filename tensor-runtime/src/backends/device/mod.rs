@@ -45,7 +45,7 @@ use crate::error::{Error, ErrorKind, Result, error};
 use crate::tensor::AnyTensor;
 use crate::tree::Leaves;
 
-/// The kernel form that a [`DeviceBackend`] consumes. Later releases may add to it, so a backend refuses what it does
+/// The kernel form that a [`DeviceBackend`] consumes. Later releases may add to it, so a backend rejects what it does
 /// not know.
 pub mod ir {
     pub use tensor_abi::{Attention, AttentionGradient, Axis, Driver, Matrix, Product};

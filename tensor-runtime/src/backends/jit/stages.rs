@@ -16,7 +16,7 @@ use crate::backends::block::placement;
 pub(super) enum Stage {
     /// One loop over these instructions, with their temporaries in registers.
     Loop(Range<usize>),
-    /// The same, in the processor's widest registers.
+    /// The same, in the CPU's widest registers.
     Wide(Range<usize>),
     /// The routine of this instruction.
     Call(usize),

@@ -1,6 +1,6 @@
 //! What tells one compiled form of an operator from another, and the source text of that form.
 //!
-//! Sizes that are equal get one symbol, and an extent of 1 stays 1. That is all that broadcasting and products need to
+//! Sizes that are equal get one symbol, and an extent of 1 stays 1. That is all that broadcasting and matmuls need to
 //! know, so one form serves all shapes of a pattern.
 
 use core::fmt::Write;

@@ -105,7 +105,7 @@ impl Wgpu {
         let (name, limits, kind) = (describe(adapter), device.limits(), adapter.get_info().device_type);
         let software = kind == DeviceType::Cpu;
         if software && std::env::var_os("TENSOR_DEVICE").is_none() {
-            super::warn(format_args!("`{name}` runs on the processor; set TENSOR_DEVICE to choose it"));
+            super::warn(format_args!("`{name}` runs on the CPU; set TENSOR_DEVICE to choose it"));
         }
         let cut_short =
             software.then(|| buffer(&device, 4, BufferUsages::STORAGE | BufferUsages::COPY_SRC)).transpose()?;

@@ -30,7 +30,7 @@ impl Wgpu {
         interface.buffers.iter().for_each(|buffer| written[buffer.binding] |= buffer.written);
         written.extend(interface.status.then_some(true));
         if written.len() > limit {
-            return Err(format!("`{name}` takes {} buffers, but at most {limit} can be bound", written.len()));
+            return Err(format!("`{name}` takes {} buffers, but the device allows a shader {limit}", written.len()));
         }
         let storage = |written: bool| wgpu::BufferBindingType::Storage { read_only: !written };
         let types = written.into_iter().map(storage).chain([wgpu::BufferBindingType::Uniform]);

@@ -13,7 +13,7 @@ use super::{Wgpu, buffer, caught};
 use crate::backends::device::dispatch::{self, Arguments, Lowered, MAX_ELEMENTS};
 use crate::backends::device::{DeviceBackend, Launch, Limits, Slice};
 
-/// The bindings that a launch may need beside the kernel's own buffers: a product's two operands, and scratch.
+/// The bindings that a launch may need beside the kernel's own buffers: a matmul's two operands, and scratch.
 const EXTRA_BINDINGS: usize = 3;
 
 /// A program's units on the device.

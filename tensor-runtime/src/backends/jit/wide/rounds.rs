@@ -174,7 +174,7 @@ impl Tracer<'_> {
         }
     }
 
-    /// The vectors take turns instruction by instruction, so that the processor sees their chains side by side.
+    /// The vectors take turns instruction by instruction, so that the CPU sees their chains side by side.
     unsafe fn round(&mut self, vectors: usize) {
         self.values.clear();
         for &stream in self.request.ahead.iter().filter(|_| self.mask.is_none()).collect::<Vec<_>>() {

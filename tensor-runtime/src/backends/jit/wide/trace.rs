@@ -1,7 +1,7 @@
 //! Operations on whole registers, each defining one value, and an [`Arithmetic`] that records them.
 //!
 //! The elementary functions of `tensor-kernels` run on it, so the JIT's `exp` is theirs, instruction for instruction.
-#![allow(unsafe_op_in_unsafe_fn, reason = "recording an operation asks nothing of the processor")]
+#![allow(unsafe_op_in_unsafe_fn, reason = "recording an operation asks nothing of the CPU")]
 
 use core::cell::RefCell;
 use std::collections::HashMap;

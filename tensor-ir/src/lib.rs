@@ -1,11 +1,13 @@
 //! The compiler behind `tensor-dsl`, as pure functions. Internal to it: no stability is promised.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "verify")]
 pub mod checked;
 mod compile;
 pub mod dim;
 pub mod elaborate;
 pub mod emit;
+#[cfg(feature = "verify")]
 pub mod evaluate;
 mod fuse;
 pub mod gpu;

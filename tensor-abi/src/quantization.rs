@@ -71,7 +71,7 @@ pub const STATISTICS: usize = 4;
 /// The least that a group of the input is taken to reach, so that its scale has a finite reciprocal.
 pub const LEAST_PEAK: f32 = 1e-30;
 
-/// The outputs of one task of a product: two panels.
+/// The outputs of one task of a matmul: two panels.
 pub const TASK_COLUMNS: usize = 2 * PANEL;
 /// The most inputs of one task. They share the work of unpacking its weights.
 pub const TASK_ROWS: usize = 256;
@@ -82,7 +82,7 @@ pub const PIECE: usize = 768;
 /// The bytes of a group of a panel once it is unpacked, which is more than it has packed: a vector for each step, and two
 /// of scales.
 pub const UNPACKED_BYTES: usize = (STEPS + 2) * PANEL * 4;
-/// The most rows of the weights that a transposed product holds as floats at once.
+/// The most rows of the weights that a transposed matmul holds as floats at once.
 pub const DECODED_ROWS: usize = 128;
 
 /// The layout of one block. Positions are in bytes.

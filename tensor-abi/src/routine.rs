@@ -1,4 +1,4 @@
-//! The operands of the runtime's precompiled routines: the matrix product and attention.
+//! The operands of the runtime's precompiled routines: the matmul and attention.
 //!
 //! Each is generic over an integer `I` and a pointer `P`. The compiler fills them with symbolic sizes and buffers, a
 //! plan with registers and addresses, and a launch with `isize` and `*mut u8`.
@@ -38,7 +38,7 @@ pub struct Matrix<I, P> {
 /// `left [batches, m, k]` times `right [batches, k, n]`. Each operand is any float type. Any size may be zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Product<I, P> {
-    /// The number of products.
+    /// The number of matmuls.
     pub batches: I,
     /// The rows of each result.
     pub m: I,

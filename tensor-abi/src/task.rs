@@ -16,9 +16,9 @@ pub const ALIGNMENT: usize = 64;
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Task {
-    /// In a grid, the thread's scratch. In a product, the finished tile: `rows` by `columns` of `f32`.
+    /// In a grid, the thread's scratch. In a matmul, the finished tile: `rows` by `columns` of `f32`.
     pub scratch: *mut u8,
-    /// In a grid, the task's number. In a product, the tile's first row, counted across batches.
+    /// In a grid, the task's number. In a matmul, the tile's first row, counted across batches.
     pub index: usize,
     /// The tile's height.
     pub rows: usize,

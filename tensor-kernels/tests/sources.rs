@@ -1,4 +1,4 @@
-//! The sources that the command carries are whole, even those that only another processor builds.
+//! The sources that the command carries are whole, even those that only another CPU builds.
 
 use std::path::Path;
 

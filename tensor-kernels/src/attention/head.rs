@@ -1,4 +1,4 @@
-//! One batch of attention: its operands, its scratch, and the block products that both directions use.
+//! One batch of attention: its operands, its scratch, and the block matmuls that both directions use.
 //!
 //! A block of scores has a row for each key and a column for each query. Maxima and sums over keys then need no work
 //! across lanes, and keys and values are read where they lie.

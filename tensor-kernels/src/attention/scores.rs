@@ -46,7 +46,7 @@ pub(super) unsafe fn bias<S: Simd>(head: &Head, query: usize, key: usize, count:
         let attended = if is_whole { S::load_bool(from) } else { S::load_bool_strided(from, stride, count) };
         S::select(attended, S::splat(0.0), S::splat(f32::NEG_INFINITY))
     } else if mask.dtype == DType::F32 {
-        // A query reads a short piece of each of many rows, which the processor does not foresee.
+        // A query reads a short piece of each of many rows, which the CPU does not foresee.
         S::prefetch(from.wrapping_add(KEY_BLOCK * size_of::<f32>()));
         if is_whole { S::load(from.cast()) } else { S::load_strided(from.cast(), stride, count) }
     } else if mask.dtype == DType::BF16 {

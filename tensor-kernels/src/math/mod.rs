@@ -6,7 +6,7 @@
 //!
 //! # Safety
 //!
-//! Every generic function needs the processor to support `S::ISA`.
+//! Every generic function needs the CPU to support `S::ISA`.
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function here has the one contract of `Simd`")]
 #![allow(clippy::missing_safety_doc, reason = "the contract is stated once, on the module")]
 

@@ -1,4 +1,4 @@
-//! Runs a product block by block, as its [`Schedule`] says.
+//! Runs a matmul block by block, as its [`Schedule`] says.
 
 use core::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Products with very few rows or columns, as dot products that read the large operand once, in place.
+//! Matmuls with very few rows or columns, as dot products that read the large operand once, in place.
 
 use core::ops::Range;
 
@@ -171,7 +171,7 @@ pub(super) unsafe fn run_tiny(
     }
 }
 
-/// A product as a few vectors against the rows of a matrix.
+/// A matmul as a few vectors against the rows of a matrix.
 pub(super) struct Thin<'a> {
     job: &'a Job<'a>,
     vectors: &'a Factor,

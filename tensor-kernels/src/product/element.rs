@@ -17,7 +17,7 @@ pub(crate) trait Element: Copy {
 }
 
 /// Two `bf16` in the place of one `f32`. With `NATIVE` they are multiplied by the instruction of AVX512-BF16, and
-/// otherwise as that instruction is defined, so that any processor can test all the rest.
+/// otherwise as that instruction is defined, so that any CPU can test all the rest.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 #[allow(dead_code, reason = "only one target has the instruction")]
@@ -96,7 +96,7 @@ macro_rules! for_element {
             Repr::F32 => 0,
             Repr::F16 => 1,
             Repr::BF16 => 2,
-            Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => unreachable!("a product's operands are floats"),
+            Repr::I32 | Repr::I64 | Repr::I8 | Repr::U8 | Repr::Bool => unreachable!("a matmul's operands are floats"),
         };
         TABLE[index].get($isa)
     }};

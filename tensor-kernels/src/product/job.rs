@@ -1,4 +1,4 @@
-//! One launch of a product: its operands, and where its results go.
+//! One launch of a matmul: its operands, and where its results go.
 
 use core::ops::Range;
 
@@ -68,7 +68,7 @@ impl<'a> Job<'a> {
         let Product { batches, m, k, n, ref left, ref right, output } = *product;
         Self {
             isa,
-            // So thin a product waits for memory, and would only lose by packing its operands.
+            // So thin a matmul waits for memory, and would only lose by packing its operands.
             rounding: if m.min(n) <= LANES as isize { Rounding::None } else { rounding },
             batches: batches as usize,
             k: k as usize,

@@ -1,4 +1,4 @@
-//! The matrix product: any strides and float types, on any number of threads with the same bits.
+//! The matmul: any strides and float types, on any number of threads with the same bits.
 //!
 //! | Shape | Way |
 //! |---|---|
@@ -9,7 +9,7 @@
 //! | The patches of a convolution of three by three | `winograd` |
 //! | Any, on a microcontroller | `plain` |
 //!
-//! In `bf16`, `blocked` packs both operands with a `rounding`. The other ways are bound by memory or save more than it
+//! In `bf16`, `blocked` packs both operands with a `rounding`. The other ways are limited by memory or save more than it
 //! would, and so stay `f32`.
 //!
 //! The unsafe functions within all have the contract of [`product`], for the part of the operands that they are given.
@@ -47,7 +47,7 @@ use crate::team::Team;
 /// rows are aligned and can be read in whole vectors.
 pub type Epilogue<'a> = dyn Fn(&Task) + Sync + 'a;
 
-/// Enough scratch for every product of at most these sizes.
+/// Enough scratch for every matmul of at most these sizes.
 pub const fn scratch(batches: usize, m: usize, k: usize, n: usize) -> Scratch {
     if SMALL_TARGET {
         return Scratch::of_floats(padded(min(n, plain::TILE)), 0);
@@ -57,14 +57,14 @@ pub const fn scratch(batches: usize, m: usize, k: usize, n: usize) -> Scratch {
     Scratch::of_floats(parts.packed + parts.tile + parts.strip, max(partials, schedule::shared_floats(m, k, n)))
 }
 
-/// Computes a product into its output, or else passes each element of the result to `epilogue` once.
+/// Computes a matmul into its output, or else passes each element of the result to `epilogue` once.
 ///
 /// # Safety
 ///
 /// `isa` is available, and has given `rounding`. No size is negative, each axis is as long as its size says, and every element described is
 /// valid and aligned. Nothing writes the operands meanwhile. The team's scratch and `shared` are aligned and as large
 /// as [`scratch`] says. `prepared`, if given, was filled by [`prepare`] for this right operand, `isa` and `rounding`, with the size
-/// that [`prepared_bytes`] gives for this product.
+/// that [`prepared_bytes`] gives for this matmul.
 #[inline]
 pub unsafe fn product(
     product: &Product<isize, *mut u8>,

@@ -6,7 +6,7 @@ use super::Rounding;
 use super::element::{Element, for_element};
 use crate::simd::{Isa, LANES, Simd, round_to_bf16};
 
-/// How far ahead a copy fetches. Its rows are often too short for the processor to notice them as streams.
+/// How far ahead a copy fetches. Its rows are often too short for the CPU to notice them as streams.
 const PREFETCH_BYTES: usize = 3072;
 
 /// `to[i, j] = factor * from[rows[i] + columns[j]]`.
@@ -40,7 +40,7 @@ impl Pack<'_> {
         self.pass(isa, Write::Whole, self.rows.len())
     }
 
-    /// The same for an operand of a product, whose sum runs `down` the rows or else along the columns.
+    /// The same for an operand of a matmul, whose sum runs `down` the rows or else along the columns.
     ///
     /// # Safety
     ///

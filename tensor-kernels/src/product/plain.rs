@@ -1,4 +1,4 @@
-//! The product on a microcontroller: scalar loops over the operands in place, in a few hundred bytes of code.
+//! The matmul on a microcontroller: scalar loops over the operands in place, in a few hundred bytes of code.
 
 use tensor_abi::{Axis, DType, Matrix, Product, Repr, Task};
 

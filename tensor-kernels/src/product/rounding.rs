@@ -11,7 +11,7 @@ use super::tile::{Block, Panels, Upcoming, panel_width};
 use crate::scratch::{SMALL_TARGET, padded};
 use crate::simd::{Extension, Isa, LANES};
 
-/// What becomes of the operands of a product.
+/// What becomes of the operands of a matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     None,
@@ -23,7 +23,7 @@ pub enum Rounding {
 }
 
 impl Rounding {
-    /// How this processor multiplies in `bf16`, if that is asked for. A microcontroller has nothing to gain.
+    /// How this CPU multiplies in `bf16`, if that is asked for. A microcontroller has nothing to gain.
     #[inline]
     pub fn new(in_bf16: bool, isa: Isa) -> Self {
         match isa {

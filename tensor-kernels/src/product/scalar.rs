@@ -1,4 +1,4 @@
-//! Many products of a few elements each, such as rotations of points, where setting up a tile would cost the most.
+//! Many matmuls of a few elements each, such as rotations of points, where setting up a tile would cost the most.
 
 use core::ops::Range;
 

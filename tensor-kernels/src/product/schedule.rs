@@ -1,4 +1,4 @@
-//! How a product is cut into blocks and tasks, and which operand is packed.
+//! How a matmul is cut into blocks and tasks, and which operand is packed.
 //!
 //! One operand is broadcast, an element at a time, from wherever it lies. The other is loaded as vectors, and is
 //! packed unless its layout already suits. A block of it stays in the second-level cache while strips of the first
@@ -25,7 +25,7 @@ pub(super) const MAX_ROWS: usize = 1024;
 pub(super) const MAX_COLUMNS: usize = 1024;
 /// The most rows of the broadcast operand that are packed at once.
 pub(super) const GROUP_ROWS: usize = 8 * TILE_ROWS;
-/// The largest block of the vector operand: half of the second-level cache of processors with AVX-512.
+/// The largest block of the vector operand: half of the second-level cache of CPUs with AVX-512.
 pub(super) const PACKED_FLOATS: usize = 128 << 10;
 /// The most sums that a task keeps in scratch: half as many again beside a packed block, in the same cache.
 const TILE_FLOATS: usize = 64 << 10;
@@ -65,7 +65,7 @@ impl ScratchLayout {
     }
 }
 
-/// The most floats that an operand packed for all threads takes, in a product of at most these sizes.
+/// The most floats that an operand packed for all threads takes, in a matmul of at most these sizes.
 pub(super) const fn shared_floats(m: usize, k: usize, n: usize) -> usize {
     min(min(max(m, n), SHARED_FLOATS).next_multiple_of(WIDEST_PANEL).saturating_mul(k), SHARED_FLOATS)
 }
@@ -114,7 +114,7 @@ const UNCACHED_COST: f32 = 0.3;
 const ROW_PACK_COST: f32 = 0.15;
 /// To broadcast an element from beyond the cache, where each step of the sum lies in another line.
 const SCATTERED_COST: f32 = 0.5;
-/// Steps this many elements apart lie in neighbouring lines, which the processor fetches ahead by itself.
+/// Steps this many elements apart lie in neighbouring lines, which the CPU fetches ahead by itself.
 const STREAM_STRIDE: usize = 32;
 /// How much slower a tile of one register's width is: it loads an element for every multiply-add.
 const NARROW_PENALTY: f32 = 1.15;
@@ -154,7 +154,7 @@ fn reads_in_place(&Job { isa, k, rounding, .. }: &Job, rows: usize, vectors: &Fa
 fn cost(job: &Job, swapped: bool) -> f32 {
     let (rows, vectors) = job.operands(swapped);
     let (k, columns) = (job.k as f32, padded(vectors.length) as f32);
-    // Low or narrow tiles are bound by loads or by latency.
+    // Low or narrow tiles are limited by loads or by latency.
     let narrow = job.isa == Isa::Avx512 && vectors.length <= LANES;
     let height = rows.length.max(if narrow { 8 } else { 2 }) as f32 * if narrow { NARROW_PENALTY } else { 1.0 };
     let mut cost = height * columns * job.rounding.words(job.k) as f32 * product_cost(job.isa);
@@ -188,7 +188,7 @@ fn even_depth(k: usize) -> usize {
     if k <= MAX_DEPTH { k.max(1) } else { padded(k.div_ceil(k.div_ceil(MAX_DEPTH))) }
 }
 
-/// Whether packing the right operand ahead of time would save a share of the product that is worth the memory.
+/// Whether packing the right operand ahead of time would save a share of the matmul that is worth the memory.
 pub(super) fn repays_preparing(job: &Job) -> bool {
     let right = &job.right;
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
@@ -247,7 +247,7 @@ impl Schedule {
         let (rows, vectors) = job.operands(self.swapped);
         let (panel, unit) = (panel_width(job.isa), self.row_unit());
         let (row_units, panels) = (rows.length.div_ceil(unit), vectors.length.div_ceil(panel));
-        // So small a product fits every limit below as one task.
+        // So small a matmul fits every limit below as one task.
         if threads == 1 && rows.length <= 128 && vectors.length <= 128 {
             return;
         }

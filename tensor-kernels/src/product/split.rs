@@ -22,7 +22,7 @@ pub(super) fn parts(results: usize, k: usize) -> usize {
     1 << most.clamp(1, MAX_PARTS).ilog2()
 }
 
-/// The most floats that the parts of a product of at most these sizes take.
+/// The most floats that the parts of a matmul of at most these sizes take.
 pub(super) const fn partials(results: usize, k: usize) -> usize {
     if k < 2 * MIN_DEPTH { 0 } else { min(results.saturating_mul(min(k / MIN_DEPTH, MAX_PARTS)), MAX_PARTIALS) }
 }

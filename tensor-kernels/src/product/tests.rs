@@ -1,4 +1,4 @@
-//! Products against sums in `f64`, over every layout, instruction set and way of delivering the result.
+//! Matmuls against sums in `f64`, over every layout, instruction set and way of delivering the result.
 
 use std::sync::Mutex;
 use std::vec::Vec;

@@ -181,7 +181,7 @@ fn paired_tiles(isa: Isa, height: usize, vectors: usize) -> unsafe extern "C" fn
         static NATIVE: [[unsafe extern "C" fn(&mut Block); 4]; TILE_ROWS] = table!(native: 1 2 3 4 5 6);
         return NATIVE.get(height - 1).map_or(native::<NARROW_ROWS, 1>, |shapes| shapes[vectors - 1]);
     }
-    unreachable!("no other processor is given pairs")
+    unreachable!("no other CPU is given pairs")
 }
 
 /// Covers any block with a row-major right operand, a row at a time.
@@ -207,7 +207,7 @@ unsafe fn tiles<S: Simd, E: Element, const R: usize, const V: usize>(block: &mut
     let (mut out, mut upcoming) = (block.out, block.upcoming);
     let (strips, _) = block.rows.as_chunks::<R>();
     // The next strip is fetched during this one's first tile, which lets the left stream from memory. Rows that lie
-    // close together are one stream, which the processor follows by itself.
+    // close together are one stream, which the CPU follows by itself.
     let spacing = block.rows.get(..2).map_or(0, |rows| rows[1] - rows[0]);
     let ahead = if spacing.unsigned_abs() >= 4 * LANES { spacing.wrapping_mul(R as isize) } else { 0 };
     for strip in strips {

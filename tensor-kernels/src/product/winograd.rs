@@ -1,7 +1,7 @@
 //! Convolutions of three by three at stride one, with fewer multiplications (Lavin and Gray, 2016).
 //!
 //! The image is cut into squares of 2 or 4 outputs a side. The pixels that a square reads and the weights are each
-//! evaluated at 4 or 6 points a side; there is one small product over channels for each point, and the outputs are
+//! evaluated at 4 or 6 points a side; there is one small matmul over channels for each point, and the outputs are
 //! interpolated from those. The larger square loses a few more bits, and spreads a NaN over all its outputs, so it
 //! is kept for prepared weights: it never touches a gradient.
 
@@ -227,7 +227,7 @@ impl<'a> Winograd<'a> {
         }
     }
 
-    /// The product over channels at one point.
+    /// The matmul over channels at one point.
     unsafe fn multiply(&self, inputs: *const f32, rows: &[isize], weights: *const f32, columns: usize, out: *mut f32) {
         let (panel, next) = (panel_width(self.job.isa), weights.wrapping_add(self.channels * COLUMNS));
         for sum in pieces(0..self.channels, MAX_DEPTH) {

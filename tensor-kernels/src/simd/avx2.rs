@@ -179,7 +179,7 @@ impl Simd for Avx2 {
             both!(_mm256_maskload_ps, addresses, mask)
         }
         fn store_partial(to: *mut f32, a: F, n: usize) {
-            // A masked store takes a dozen cycles on AMD processors before Zen 4, so only one is made.
+            // A masked store takes a dozen cycles on AMD CPUs before Zen 4, so only one is made.
             let mask = Self::to_bits(Self::mask_first(n));
             if n < 8 {
                 return _mm256_maskstore_ps(to, mask[0], a[0]);

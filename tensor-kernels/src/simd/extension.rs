@@ -1,4 +1,4 @@
-//! Instructions for low precision, which only some processors of an instruction set have.
+//! Instructions for low precision, which only some CPUs of an instruction set have.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extension {
@@ -13,7 +13,7 @@ pub enum Extension {
 }
 
 impl Extension {
-    /// Whether this processor has it, given that it runs the instruction set which it extends.
+    /// Whether this CPU has it, given that it runs the instruction set which it extends.
     #[inline]
     pub fn is_available(self) -> bool {
         let is_promised = match self {
@@ -25,7 +25,7 @@ impl Extension {
         is_promised || self.is_detected()
     }
 
-    /// Asks the processor itself, since the command builds emitted code without `std`.
+    /// Asks the CPU itself, since the command builds emitted code without `std`.
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     #[inline]
     fn is_detected(self) -> bool {

@@ -36,7 +36,7 @@ impl Isa {
         }
     }
 
-    /// Whether this processor runs it. Without `std`, whether the build's target features promise so.
+    /// Whether this CPU runs it. Without `std`, whether the build's target features promise so.
     pub fn is_available(self) -> bool {
         match self {
             Self::Portable => true,
@@ -46,7 +46,7 @@ impl Isa {
         }
     }
 
-    /// Those that this processor runs, slowest first.
+    /// Those that this CPU runs, slowest first.
     pub fn available() -> impl Iterator<Item = Isa> {
         Self::ALL.into_iter().filter(|isa| isa.is_available())
     }

@@ -33,7 +33,7 @@ pub use {avx2::Avx2, avx512::Avx512};
 ///
 /// # Safety
 ///
-/// Every function needs the processor to support [`Self::ISA`]. A count `n` is at most [`LANES`]. A pointer must be
+/// Every function needs the CPU to support [`Self::ISA`]. A count `n` is at most [`LANES`]. A pointer must be
 /// aligned for its element and valid for the lanes accessed; no other memory is touched. Strides count elements.
 /// Lanes that a load skips are zero or false.
 pub trait Simd: Arithmetic {

@@ -1,4 +1,4 @@
-//! What needs quantised weights as floats, a few at a time: rows by index, and the product with the transpose.
+//! What needs quantised weights as floats, a few at a time: rows by index, and the matmul with the transpose.
 
 use tensor_abi::quantization::{DECODED_ROWS, GROUP, PANEL, STEPS, TASK_ROWS};
 

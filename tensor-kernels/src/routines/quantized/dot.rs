@@ -1,4 +1,4 @@
-//! Each processor's instructions for sums of products of bytes.
+//! Each CPU's instructions for sums of products of bytes.
 
 use crate::simd::{Arithmetic, LANES, Portable, Simd};
 
@@ -105,7 +105,7 @@ mod x86 {
         }
     }
 
-    /// AVX-VNNI, of processors without AVX-512.
+    /// AVX-VNNI, of CPUs without AVX-512.
     pub struct Vnni256;
 
     impl Dot for Vnni256 {

@@ -1,4 +1,4 @@
-//! Rounds the input of a product to eight bits, with a scale for each group.
+//! Rounds the input of a matmul to eight bits, with a scale for each group.
 
 use tensor_abi::quantization::{GROUP, LEAST_PEAK, Quantization, STATISTICS};
 

@@ -1,4 +1,4 @@
-//! Products with block-quantised weights, whose layout `tensor_abi::quantization` describes.
+//! Matmuls with block-quantised weights, whose layout `tensor_abi::quantization` describes.
 //!
 //! The input is first rounded to eight bits, so that sums within a group are of integers. They are exact, and so every
 //! instruction set and every number of rows gives the same bits.
@@ -7,10 +7,10 @@
 //! |---|---|
 //! | `weights` | Reads codes and scales, sixteen rows to a vector |
 //! | `input` | Rounds the input |
-//! | `dot` | Each processor's instructions for sums of products of bytes |
-//! | `tile` | The inner loops of the product |
-//! | `product` | One task of the product, and the choice of instructions |
-//! | `decode` | What needs the weights as floats: rows by index, and the product with the transpose |
+//! | `dot` | Each CPU's instructions for sums of products of bytes |
+//! | `tile` | The inner loops of the matmul |
+//! | `product` | One task of the matmul, and the choice of instructions |
+//! | `decode` | What needs the weights as floats: rows by index, and the matmul with the transpose |
 //!
 //! The unsafe functions within have the contract of a kernel: their arguments are those that the compiler's
 //! `routines/quantized` describes.

@@ -1,4 +1,4 @@
-//! One task of the product of a rounded input with quantised weights, and the choice of instructions for it.
+//! One task of the matmul of a rounded input with quantised weights, and the choice of instructions for it.
 
 use tensor_abi::quantization::{
     Block, GROUP, PANEL, PIECE, STATISTICS, TASK_COLUMNS, TASK_ROWS, TILE_ROWS, UNPACKED_BYTES,
@@ -10,7 +10,7 @@ use super::{buffer, dot};
 #[allow(unused_imports, reason = "a target may have no extensions")]
 use crate::simd::{Extension, Isa, Simd, Task};
 
-/// The inner loops as one processor runs them, for each quantisation in order.
+/// The inner loops as one CPU runs them, for each quantisation in order.
 pub(super) struct Code {
     /// How many panels `tiles` takes.
     panels: usize,

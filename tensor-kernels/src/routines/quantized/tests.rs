@@ -1,4 +1,4 @@
-//! Every set of instructions that this processor has, against sums of the weights as `decode` gives them.
+//! Every set of instructions that this CPU has, against sums of the weights as `decode` gives them.
 //! `tensor-runtime/tests/backends/quantized.rs` holds `decode` to the definition of each quantisation.
 
 use std::vec;
@@ -12,7 +12,7 @@ use super::{quantized_rows, round_to_bytes};
 use crate::math::to_f16;
 use crate::simd::{Extension, Isa, Portable, Task};
 
-/// VNNI as it is defined, so that a processor without it tests unsigned codes and tiles of two panels.
+/// VNNI as it is defined, so that a CPU without it tests unsigned codes and tiles of two panels.
 pub struct EmulatedVnni;
 
 impl Dot for EmulatedVnni {

@@ -1,4 +1,4 @@
-//! The inner loops of the product: rows of the rounded input against panels of weights.
+//! The inner loops of the matmul: rows of the rounded input against panels of weights.
 
 use tensor_abi::quantization::{Block, GROUP, PANEL, Quantization, STATISTICS, STEPS, TILE_ROWS, UNPACKED_BYTES};
 
@@ -7,7 +7,7 @@ use super::weights::{Group, Packed};
 use crate::simd::{Arithmetic, LANES, Simd};
 
 const CACHE_LINE: usize = 64;
-/// How far ahead of a single row the weights are fetched. The processor's own prefetching stops at each page.
+/// How far ahead of a single row the weights are fetched. The CPU's own prefetching stops at each page.
 const PREFETCH_BYTES: usize = 2048;
 
 /// Some columns of some rows of the input, against the same columns of the weights.

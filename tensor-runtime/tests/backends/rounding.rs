@@ -46,6 +46,15 @@ fn sine_and_cosine_are_accurate_however_far_from_zero() {
 }
 
 #[test]
+fn the_gradient_of_gelu_is_a_step_where_the_square_overflows() {
+    for body in ["grad(x.gelu_tanh().sum(), x)", "grad(x.gelu().sum(), x)"] {
+        for (backend, found) in results(body, &[1e13, 1e20, f32::MAX, -1e13, -1e20, f32::MIN]) {
+            assert_eq!(found, [1.0, 1.0, 1.0, 0.0, 0.0, 0.0], "{body} on {backend}");
+        }
+    }
+}
+
+#[test]
 fn equal_values_have_no_spread() {
     let rows = "let rows = x.unsqueeze(1).expand([N, 3001]);";
     for body in [

@@ -89,7 +89,7 @@ pub struct Address {
 /// One run of a kernel: its body for every task, then its finish, if it has one, once.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    /// Which kernel's code. Attention, and a product with an `output`, run no body.
+    /// Which kernel's code. Attention, and a matmul with an `output`, run no body.
     pub kernel: u32,
     pub driver: Driver<Register, Address>,
     /// The kernel's arguments: these, then `sizes`.
@@ -101,23 +101,46 @@ pub struct Launch {
 /// What the runtime does with an inspected tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Probe<I> {
-    /// Refuse the call unless every element is in `0..bound` or equals `ignore`.
+    /// Return an error unless every element is in `0..bound` or equals `ignore`.
     Indices { bound: I, ignore: Option<i64> },
-    /// Print it to standard error.
+    /// Print it to standard error. Under `vmap` it has an operand, whose shape is that of the mapped axes and which
+    /// holds each row's own number if that row is to be printed.
     Print,
-    /// Refuse the call if an element is NaN or infinite.
-    Finite,
+    /// Return an error if an element is NaN, or is infinite and that is not allowed. The error describes the operands.
+    Finite { allows_infinity: bool },
 }
 
-/// A look at a contiguous tensor between two launches.
+/// A contiguous tensor that the runtime looks at.
 #[derive(Clone, Debug)]
-pub struct Inspect {
-    pub probe: Probe<Register>,
+pub struct Inspected {
     pub data: Address,
     pub dtype: DType,
     pub shape: List<Register>,
     /// The value's name and its place in the source.
     pub label: Text,
+}
+
+/// A loop whose iteration a message gives.
+#[derive(Clone, Debug)]
+pub struct Enclosing {
+    /// How many loops are around it.
+    pub depth: u32,
+    /// Its length, if it visits its sequences from last to first.
+    pub reversed: Option<Register>,
+    /// What it is and its place in the source.
+    pub label: Text,
+}
+
+/// A look at a tensor between two launches.
+#[derive(Clone, Debug)]
+pub struct Inspect {
+    pub probe: Probe<Register>,
+    pub value: Inspected,
+    pub operands: List<Inspected>,
+    /// Outermost first. A branch of `cond` is not among them.
+    pub loops: List<Enclosing>,
+    /// Further lines for an error: the source line, the operator, and the calls that led there.
+    pub notes: Text,
 }
 
 /// What the number that a loop finds in memory stands for.
@@ -127,7 +150,7 @@ pub enum Counting {
     First,
     /// That many of its last steps.
     Last,
-    /// The steps so far. It is read again after each, and the call is refused if it passes the loop's `count`.
+    /// The steps so far. It is read again after each, and the call fails if it passes the loop's `count`.
     Rising,
     /// As `Rising`, whatever the loop's `count`.
     Unbounded,

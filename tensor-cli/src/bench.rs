@@ -29,7 +29,7 @@ struct Row {
 
 pub fn bench(bench: &Bench) -> Result {
     let start = Instant::now();
-    let function = bench.function.open()?;
+    let function = bench.function.open(&bench.inputs.sizes)?;
     let checking = start.elapsed();
     let arguments = gather(&function, &bench.inputs, Missing::MakeUp)?;
     start_threads(&bench.inputs)?;
@@ -87,11 +87,15 @@ fn measure(backend: Backend, mut runner: Runner<'_>, compile: Duration, bench: &
     samples.sort_by(f64::total_cmp);
 
     let Runner { function, mut executor, mut arguments, mut results } = runner;
-    let calls = if bench.profile { samples.len() * batch as usize } else { 1 };
+    let calls = if bench.profile || bench.html.is_some() { samples.len() * batch as usize } else { 1 };
     let calls = if backend.is_gpu() { calls.min(MAX_GPU_PROFILE_CALLS) } else { calls };
     let profile = executor.profile(function, |executor| {
         (0..calls).try_for_each(|_| function.call_into(executor, &mut arguments, &mut results))
     })?;
+    if let Some(path) = bench.html.as_ref().filter(|_| bench.backends.last() == Some(&backend)) {
+        let page = executor.profile_page(function, &profile)?;
+        std::fs::write(path, page).map_err(|error| format!("cannot write `{}`: {error}", path.display()))?;
+    }
     let quartiles = [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4]);
     Ok(Row { backend, quartiles, compile, workspace_bytes: executor.workspace_bytes(), profile })
 }
@@ -148,12 +152,16 @@ fn object(row: &Row, rows: &[Row], with_profile: bool) -> Result<Value> {
         let limits = row.profile.limits()?;
         object["limits"] = json!({ "flops_per_s": limits.flops, "bytes_per_s": limits.bytes });
         let launches = row.profile.launches.iter().map(|launch| {
-            let lines: Vec<_> = launch.lines.iter().map(|(file, line)| format!("{file}:{line}")).collect();
+            let spell = |lines: &[(String, u32)]| -> Value {
+                lines.iter().map(|(file, line)| format!("{file}:{line}")).collect()
+            };
             json!({
                 "kernel": launch.kernel,
                 "kind": launch.kind,
                 "phase": launch.phase,
-                "lines": lines,
+                "lines": spell(&launch.lines),
+                "callers": spell(&launch.callers),
+                "runs": launch.runs,
                 "time_s": launch.time.as_secs_f64(),
                 "flops": launch.flops,
                 "bytes": launch.bytes,

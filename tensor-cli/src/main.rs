@@ -32,9 +32,8 @@ fn execute(command: Command) -> Result {
     match command {
         Command::Check(source) => check(&source.open()?),
         Command::Dump { function, stage, format, sizes } => {
-            let sizes: Vec<(&str, usize)> = sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect();
-            let specialized = function.open()?.specialize(&sizes)?;
-            let text = function.configure(Executor::new()).dump(&specialized, stage, format)?;
+            let executor = function.configure(Executor::new());
+            let text = executor.dump_at(&function.open(&sizes)?, stage, format, &usage::borrowed(&sizes))?;
             print(text.trim_end())
         }
         Command::Run(run) => run::run(&run),

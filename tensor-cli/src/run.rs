@@ -55,7 +55,7 @@ pub fn run(run: &Run) -> Result {
     if run.output.as_ref().is_some_and(|path| path.extension().is_some_and(|extension| extension == "npy")) {
         return Err("`--output` writes safetensors, which can hold several results: name it FILE.safetensors".into());
     }
-    let function = run.function.open()?;
+    let function = run.function.open(&run.inputs.sizes)?;
     let arguments = gather(&function, &run.inputs, Missing::Refuse)?;
     start_threads(&run.inputs)?;
     let mut runner = Runner::new(&function, &run.function, run.backend, arguments)?;

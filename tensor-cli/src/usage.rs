@@ -29,7 +29,7 @@ pub enum Command {
         /// How to show it; a page of HTML holds every stage
         #[arg(long, default_value = "text", value_parser = one_of(Format::ALL, Format::name))]
         format: Format,
-        /// Fix a usize argument or a symbolic size
+        /// Show shapes and costs for this value of a usize argument or a symbolic size
         #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = size)]
         sizes: Vec<(String, usize)>,
     },
@@ -57,12 +57,18 @@ pub struct Target {
     /// The pub fn; a method is Type::name
     #[arg(long = "fn", value_name = "NAME")]
     name: String,
+    /// Compile for the sizes that --dim gives, and for no others
+    #[arg(long)]
+    specialize: bool,
     /// Switch optimisations off, to narrow down a wrong result
     #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = one_of(Pass::ALL, Pass::name))]
     without: Vec<Pass>,
-    /// Stop at the first NaN or infinity, and name the line that made it
+    /// Stop at the first NaN or infinity, and show the line, operator and operands that made it
     #[arg(long)]
     check_finite: bool,
+    /// The same, but let infinities pass
+    #[arg(long)]
+    check_nan: bool,
     /// How exactly to multiply in matmul, convolution and attention [default: the function's own, or f32]
     #[arg(long, value_parser = one_of(Precision::ALL, Precision::name))]
     pub precision: Option<Precision>,
@@ -119,6 +125,9 @@ pub struct Bench {
     /// Also show each kernel's time, source lines and rates
     #[arg(long)]
     pub profile: bool,
+    /// Also write the page of `dump --format html`, with each kernel's time on the last backend
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
     /// How long to time each backend
     #[arg(long, value_name = "SECONDS", default_value_t = 1.0, value_parser = amount)]
     pub seconds: f64,
@@ -139,19 +148,25 @@ impl Source {
 }
 
 impl Target {
-    pub fn open(&self) -> Result<Function> {
+    /// `sizes` are those of `--dim`.
+    pub fn open(&self, sizes: &[(String, usize)]) -> Result<Function> {
         let function = self.source.open()?.function(&self.name)?;
         crate::warn(function.warnings()?);
-        Ok(function)
+        Ok(if self.specialize { function.specialize(&borrowed(sizes))? } else { function })
     }
 
     pub fn configure(&self, executor: Executor) -> Executor {
-        let executor = self.without.iter().copied().fold(executor, Executor::without).check_finite(self.check_finite);
+        let executor = self.without.iter().copied().fold(executor, Executor::without);
+        let executor = executor.check_finite(self.check_finite).check_nan(self.check_nan);
         match self.precision {
             Some(precision) => executor.precision(precision),
             None => executor,
         }
     }
+}
+
+pub fn borrowed(sizes: &[(String, usize)]) -> Vec<(&str, usize)> {
+    sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect()
 }
 
 fn one_of<T: Copy + Send + Sync>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {

@@ -120,13 +120,21 @@ pub struct Options {
     pub specialize: Vec<(Arc<str>, i64)>,
     /// Run unfused, and return an error at the first value that holds a NaN or an infinity it did not ask for.
     pub check_finite: bool,
+    /// Whether that check looks for NaN alone.
+    pub allows_infinity: bool,
     pub precision: Precision,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        let (disabled, specialize) = (Vec::new(), Vec::new());
-        Options { target: Target::CPU, disabled, specialize, check_finite: false, precision: Precision::F32 }
+        Options {
+            target: Target::CPU,
+            disabled: Vec::new(),
+            specialize: Vec::new(),
+            check_finite: false,
+            allows_infinity: false,
+            precision: Precision::F32,
+        }
     }
 }
 
@@ -138,7 +146,7 @@ impl Options {
 
     /// Whether formulas are rearranged in ways that pay only once they are fused into loops over vectors.
     pub fn shapes_for_vectors(&self) -> bool {
-        self.target.has_vectors && self.enabled(Pass::Simplify) && self.enabled(Pass::Fuse)
+        self.target.has_vectors && self.enabled(Pass::Simplify) && self.enabled(Pass::Fuse) && !self.check_finite
     }
 
     pub fn enabled(&self, pass: Pass) -> bool {

@@ -3,7 +3,7 @@
 use tensor_abi::{DType, Plan};
 
 use crate::dim::Dim;
-use crate::graph::{Function, Id, Layout};
+use crate::graph::{Function, Graph, Id, Layout, Op, Origin, Shape};
 use crate::kernel::Kernel;
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Program {
     pub optimized: Function,
     /// One for each launch, in the order in which they stand in the plan; a loop's body counts once.
     pub launches: Vec<LaunchReport>,
+    /// One for each loop and each branch of a `cond`, in the order in which they begin.
+    pub loops: Vec<LoopReport>,
     /// One for each value held in the workspace.
     pub buffers: Vec<BufferReport>,
 }
@@ -39,7 +41,25 @@ pub struct LaunchReport {
     pub repeats: Dim,
     /// Whether it stands in a `while_loop` or a `cond`. `repeats` then counts `max` steps, or one, and the data decides.
     pub counted: bool,
+    /// The innermost loop around it, as an index into `Program::loops`.
+    pub within: Option<usize>,
     pub boundaries: Vec<Boundary>,
+}
+
+impl LaunchReport {
+    /// Where its work comes from. An argument or a constant is shared by all its readers, so its place says nothing.
+    pub fn origins<'a>(&self, graph: &'a Graph) -> impl Iterator<Item = &'a Origin> {
+        let own =
+            self.nodes.iter().map(|&id| &graph[id]).filter(|node| !matches!(node.op, Op::Input(_) | Op::Const(_)));
+        own.map(|node| &node.origin).filter(|origin| origin.location.line > 0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct LoopReport {
+    pub node: Id,
+    /// The innermost loop around it.
+    pub within: Option<usize>,
 }
 
 /// How a launch's `kind` is shown to people. Programs compare it in JSON and in profiles, so there it stays `product`.
@@ -62,6 +82,7 @@ pub struct BufferReport {
     pub name: String,
     pub value: Id,
     pub dtype: DType,
+    pub shape: Shape,
     pub offset: Dim,
     pub bytes: Dim,
     /// The first and last launch during which it is alive.

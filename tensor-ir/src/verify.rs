@@ -181,7 +181,10 @@ fn check_node(function: &Function, y: &Node) -> Checked {
         }
         (&Op::Field(field), [whole]) => field_type(graph, whole, field, y),
         (&Op::Checkpoint { results }, _) => results <= inputs.len(),
-        (Op::Detach | Op::Barrier | Op::Print(_), [x]) => alike(x, y),
+        (Op::Detach | Op::Barrier, [x]) => alike(x, y),
+        (Op::Print(_) | Op::After, [token, x]) => {
+            y.dtype == DType::I64 && alike(token, y) && x.shape.starts_with(&y.shape)
+        }
         (Op::WithGrad, [x, dy, pairs @ ..]) if pairs.len() % 2 == 0 => {
             let (xs, dxs) = pairs.split_at(pairs.len() / 2);
             let matched = xs.iter().zip(dxs).all(|(x, dx)| x.shape == dx.shape);

@@ -139,9 +139,15 @@ impl Runner<'_> {
                     self.launch += 1;
                 }
                 Step::Inspect(inspect) => {
-                    let count = inspect.shape.iter().map(|extent| self.sizes[*extent as usize]).product();
-                    let data = self.pointer(&inspect.data);
-                    let elements = self.memory.gather(&data, inspect.dtype, 0..count)?;
+                    let mut read = |tensor: &tensor_abi::Inspected| {
+                        let count = tensor.shape.iter().map(|extent| self.sizes[*extent as usize]).product();
+                        let data = self.pointer(&tensor.data);
+                        self.memory.gather(&data, tensor.dtype, 0..count)
+                    };
+                    for operand in inspect.operands.iter() {
+                        read(operand)?;
+                    }
+                    let elements = read(&inspect.value)?;
                     if let Probe::Indices { bound, ignore } = inspect.probe {
                         let (bound, mut indices) = (self.integer(&bound), elements.iter().map(|index| index.int()));
                         if let Some(index) = indices.find(|&at| !(0..bound).contains(&at) && Some(at) != ignore) {

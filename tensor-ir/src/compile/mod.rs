@@ -1,5 +1,6 @@
 //! The way from a typed graph to a program.
 
+pub(crate) mod labels;
 mod plan;
 mod pullback;
 mod registers;
@@ -57,16 +58,19 @@ pub(crate) fn assemble(
     options: &Options,
 ) -> Result<(Program, Vec<Option<usize>>), Refusal> {
     let workspace = memory::lay_out(&lowered.steps, storages, options);
-    let launches = std::mem::take(&mut lowered.reports);
+    let (launches, loops) = (std::mem::take(&mut lowered.reports), std::mem::take(&mut lowered.loops));
     let plan = plan::assemble(&optimized, (lowered, scratch), (storages, &workspace), &launches, options)?;
     let (mut buffers, mut numbers) = (Vec::new(), vec![None; storages.len()]);
     for ((storage, allocation), number) in storages.iter().zip(workspace.allocations).zip(&mut numbers) {
-        if let (&fuse::Storage::Workspace { value, dtype, .. }, Some(allocation)) = (storage, allocation) {
+        if let (&fuse::Storage::Workspace { value, dtype, ref count, .. }, Some(allocation)) = (storage, allocation) {
             let (name, memory::Allocation { offset, bytes, first, last }) =
                 (lower::value_name(&optimized.graph, value), allocation);
+            // A routine's result that nothing reads has no node, and so no shape but its length.
+            let node = &optimized.graph[value];
+            let shape = if node.op.has_fields() { [count.clone()].into() } else { node.shape.clone() };
             *number = Some(buffers.len());
-            buffers.push(BufferReport { name, value, dtype, offset, bytes, first, last });
+            buffers.push(BufferReport { name, value, dtype, shape, offset, bytes, first, last });
         }
     }
-    Ok((Program { plan, kernels: Vec::new(), routines: Vec::new(), launches, buffers, optimized }, numbers))
+    Ok((Program { plan, kernels: Vec::new(), routines: Vec::new(), launches, loops, buffers, optimized }, numbers))
 }

@@ -1,16 +1,16 @@
 //! Writes lowered steps down as the plan that the runtime executes.
 
 use tensor_abi::{
-    Access, Address, Base, Counted, Inspect, Launch, Leaf, List, MAX_ARGUMENTS, MAX_LOOP_DEPTH, Plan, Probe, Register,
-    Requirement, Resolve, Size, Step, Symbol, Text,
+    Access, Address, Base, Counted, Enclosing, Inspect, Inspected, Launch, Leaf, List, MAX_ARGUMENTS, MAX_LOOP_DEPTH,
+    Plan, Probe, Register, Requirement, Resolve, Size, Step, Symbol, Text,
 };
 
-use super::Refusal;
 use super::registers::Registers;
+use super::{Refusal, labels};
 use crate::dim::Dim;
 use crate::fuse::Storage;
 use crate::graph::{Function, Id, SymbolSource};
-use crate::lower::{self, Lowered, LoweredStep, Pointer};
+use crate::lower::{Lowered, LoweredStep, Pointer};
 use crate::memory::Workspace;
 use crate::options::Options;
 use crate::program::LaunchReport;
@@ -23,6 +23,8 @@ struct Assembler<'a> {
     workspace: &'a Workspace,
     registers: Registers,
     reports: std::slice::Iter<'a, LaunchReport>,
+    /// The loops around the current step, outermost first.
+    loops: Vec<Id>,
 }
 
 pub fn assemble(
@@ -32,8 +34,14 @@ pub fn assemble(
     reports: &[LaunchReport],
     options: &Options,
 ) -> Result<Plan, Refusal> {
-    let mut assembler =
-        Assembler { function, storages, workspace, registers: Registers::default(), reports: reports.iter() };
+    let mut assembler = Assembler {
+        function,
+        storages,
+        workspace,
+        registers: Registers::default(),
+        reports: reports.iter(),
+        loops: Vec::new(),
+    };
     let (given, symbols) = assembler.symbols();
     let plan = Plan {
         name: function.name.as_str().into(),
@@ -45,7 +53,7 @@ pub fn assemble(
         scratch: assembler.integer(scratch),
         preamble: lowered.preamble as u32,
         preamble_bytes: assembler.integer(&workspace.permanent),
-        steps: assembler.steps(lowered.steps, 0)?,
+        steps: assembler.steps(lowered.steps)?,
         sizes: assembler.registers.sizes.iter().copied().collect(),
     };
     if assembler.registers.overflowed {
@@ -156,13 +164,13 @@ impl Assembler<'_> {
         Refusal { location: location.unwrap_or_default(), message }
     }
 
-    fn steps(&mut self, steps: Vec<LoweredStep>, depth: usize) -> Result<List<Step>, Refusal> {
-        steps.into_iter().map(|step| self.step(step, depth)).collect()
+    fn steps(&mut self, steps: Vec<LoweredStep>) -> Result<List<Step>, Refusal> {
+        steps.into_iter().map(|step| self.step(step)).collect()
     }
 
-    fn step(&mut self, step: LoweredStep, depth: usize) -> Result<Step, Refusal> {
+    fn step(&mut self, step: LoweredStep) -> Result<Step, Refusal> {
         Ok(match step {
-            LoweredStep::Repeat { node, .. } if depth == MAX_LOOP_DEPTH => {
+            LoweredStep::Repeat { node, .. } if self.loops.len() == MAX_LOOP_DEPTH => {
                 let message =
                     format!("`scan` is nested more than {MAX_LOOP_DEPTH} deep, counting `while_loop` and `cond`");
                 return Err(self.refusal(Some(node), message));
@@ -171,9 +179,13 @@ impl Assembler<'_> {
                 let label = self.function.graph[node].origin.location.to_string().as_str().into();
                 let counted =
                     counted.map(|(number, counting)| Counted { number: self.pointer(&number), counting, label });
-                Step::Repeat { count: self.integer(&count), counted, body: self.steps(body, depth + 1)? }
+                let count = self.integer(&count);
+                self.loops.push(node);
+                let body = self.steps(body)?;
+                self.loops.pop();
+                Step::Repeat { count, counted, body }
             }
-            LoweredStep::Inspect { probe, data, node } => Step::Inspect(self.inspect(probe, &data, node)),
+            LoweredStep::Inspect { probe, values, node } => Step::Inspect(self.inspect(probe, &values, node)),
             LoweredStep::Launch { code, driver, buffers } => {
                 let node = self.reports.next().and_then(|report| report.nodes.last()).copied();
                 if buffers.len() + code.sizes.len() > MAX_ARGUMENTS {
@@ -189,15 +201,43 @@ impl Assembler<'_> {
         })
     }
 
-    fn inspect(&mut self, probe: Probe<Dim>, data: &Pointer, id: Id) -> Inspect {
-        let node = &self.function.graph[id];
-        let label = lower::inspection_label(&self.function.graph, &probe, id);
-        let probe = match probe {
-            Probe::Indices { bound, ignore } => Probe::Indices { bound: self.integer(&bound), ignore },
-            Probe::Print => Probe::Print,
-            Probe::Finite => Probe::Finite,
+    fn inspect(&mut self, probe: Probe<Dim>, values: &[(Id, Pointer)], id: Id) -> Inspect {
+        let (function, graph) = (self.function, &self.function.graph);
+        let (probe, notes, loops) = match probe {
+            // A GPU checks indices in its kernels, where no iteration is known, and every backend gives the same error.
+            Probe::Indices { bound, ignore } => {
+                (Probe::Indices { bound: self.integer(&bound), ignore }, String::new(), Vec::new())
+            }
+            Probe::Print => (Probe::Print, String::new(), self.enclosing()),
+            Probe::Finite { allows_infinity } => {
+                (Probe::Finite { allows_infinity }, labels::notes(function, id), self.enclosing())
+            }
         };
-        let (dtype, shape) = (data.dtype, self.integers(&node.shape));
-        Inspect { probe, data: self.pointer(data), dtype, shape, label: label.as_str().into() }
+        let mut inspected = |(value, data): &(Id, Pointer), label: String| Inspected {
+            data: self.pointer(data),
+            dtype: data.dtype,
+            shape: self.integers(&graph[*value].shape),
+            label: label.as_str().into(),
+        };
+        Inspect {
+            probe,
+            value: inspected(&values[0], labels::value(graph, id)),
+            operands: values[1..].iter().map(|each| inspected(each, labels::operand(&graph[each.0]))).collect(),
+            loops: loops.into_iter().collect(),
+            notes: notes.as_str().into(),
+        }
+    }
+
+    /// The loops that are open, without the branches.
+    fn enclosing(&mut self) -> Vec<Enclosing> {
+        let mut loops = Vec::new();
+        for (depth, &id) in (0..).zip(&self.loops) {
+            let node = &self.function.graph[id];
+            if let Some(parts) = node.scan_parts().filter(|parts| !parts.is_branch()) {
+                let reversed = parts.options.reverse.then(|| self.registers.of(&parts.options.length));
+                loops.push(Enclosing { depth, reversed, label: labels::enclosing_loop(node).as_str().into() });
+            }
+        }
+        loops
     }
 }

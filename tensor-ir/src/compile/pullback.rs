@@ -49,10 +49,11 @@ pub fn pullback(forward: &Function, wanted: &[bool]) -> Result<Pullback, String>
         graph,
         inputs: inputs.iter().map(plain).collect(),
         outputs: gradients.into_iter().enumerate().map(output).collect(),
-        effects: Vec::new(),
+        token: None,
         symbols: forward.symbols.iter().map(given).collect(),
         requirements: forward.requirements.clone(),
         precision: forward.precision,
+        sources: forward.sources.clone(),
     });
     let read = drop_unread_inputs(&mut function);
     Ok(Pullback {
@@ -73,8 +74,8 @@ fn drop_unread_inputs(function: &mut Function) -> Vec<usize> {
         let mut node = old[id].clone();
         match &mut node.op {
             Op::Input(input) => *input = read.partition_point(|other| other < input),
-            // The forward pass has printed it. Nothing is differentiated again, so this only passes the value on.
-            Op::Print(_) => node.op = Op::Detach,
+            // The forward pass has printed it. Nothing is differentiated again, so this only passes the token on.
+            Op::Print(_) | Op::After => (node.op, node.inputs) = (Op::Detach, vec![node.inputs[0]]),
             _ => {}
         }
         function.graph.push(node);

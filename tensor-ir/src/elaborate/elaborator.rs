@@ -12,7 +12,7 @@ use super::scope::{Definition, FileId, LIBRARY};
 use super::types::{Generic, Instance, InstanceId, Ty};
 use super::value::{Tensor, Value};
 use crate::dim::Dim;
-use crate::graph::{Graph, Id, Requirement, Shape};
+use crate::graph::{CallSite, Graph, Id, Origin, Requirement, Shape};
 use crate::syntax::tree::{Closure, GenericArgument, GenericParameter, ItemKind};
 use crate::syntax::{Diagnostic, Lint, Note, Span, limits};
 
@@ -77,7 +77,8 @@ pub(super) struct Traced {
 pub(super) struct Trace<'m> {
     pub requirements: Vec<Requirement>,
     pub required: FxHashSet<Dim>,
-    pub effects: Vec<Id>,
+    /// What the next `print` waits for, if anything has been printed; see `Op::Print`.
+    pub token: Option<Id>,
     pub cells: Vec<Cell<'m>>,
     pub callables: Vec<Rc<Callable<'m>>>,
     pub closures: Vec<Traced>,
@@ -147,7 +148,7 @@ impl<'m> Elaborator<'m> {
     /// Runs one item's worth of work on a fresh graph.
     pub fn afresh<T>(&mut self, span: Span, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Result<T, Diagnostic> {
         (self.graph, self.trace, self.span) = (Graph::default(), Trace::default(), span);
-        self.graph.origin.location = self.module.sources.location(span.first);
+        self.graph.origin = Origin { location: self.module.sources.location(span.first), span, ..Origin::default() };
         work(self).map_err(|exit| self.diagnostic(*exit))
     }
 
@@ -163,11 +164,11 @@ impl<'m> Elaborator<'m> {
         if is_library(span) {
             return work(self);
         }
-        let location = self.module.sources.location(span.first);
-        let outer =
-            (std::mem::replace(&mut self.span, span), std::mem::replace(&mut self.graph.origin.location, location));
+        let (location, call) = (self.module.sources.location(span.first), self.graph.origin.call.clone());
+        let origin = Origin { location, span, evaluation: self.trace.steps as u32, call, ..Origin::default() };
+        let outer = (std::mem::replace(&mut self.span, span), std::mem::replace(&mut self.graph.origin, origin));
         let result = work(self);
-        (self.span, self.graph.origin.location) = outer;
+        (self.span, self.graph.origin) = outer;
         result
     }
 
@@ -224,22 +225,47 @@ impl<'m> Elaborator<'m> {
         if self.calls.len() == limits::INLINING {
             refuse!(self, "calls lie more than {} deep here; is something recursive?", limits::INLINING);
         }
+        let outer = callee.and_then(|callee| self.note_call(callee, owner));
         self.calls.push(Call { callee, owner, site: self.span });
         let result = self.in_frame(frame, work);
         self.calls.pop();
+        if let Some(outer) = outer {
+            self.graph.origin = outer;
+        }
         result
+    }
+
+    /// Records in the origin of new nodes that they are made inside `callee`. Gives the old origin, if that changes it.
+    fn note_call(&mut self, callee: Definition<'m>, owner: Option<InstanceId>) -> Option<Origin> {
+        let is_inner = callee.file == LIBRARY && self.graph.origin.operator.is_some();
+        if is_inner || self.calls.is_empty() || !matches!(callee.item.kind, ItemKind::Function(_)) {
+            return None;
+        }
+        let (outer, function) = (self.graph.origin.clone(), self.call_name(callee, owner).into());
+        if callee.file == LIBRARY {
+            self.graph.origin.operator = Some(function);
+        } else {
+            let site = CallSite { function, location: outer.location.clone(), outer: outer.call.clone() };
+            self.graph.origin.call = Some(site.into());
+        }
+        Some(outer)
+    }
+
+    /// A function as messages name it: a layer's `forward` goes by the layer's type.
+    fn call_name(&self, callee: Definition<'m>, owner: Option<InstanceId>) -> String {
+        let name = &callee.item.name.text;
+        match owner {
+            Some(owner) if &**name == "forward" => self.instances[owner].spelling.clone(),
+            Some(owner) => format!("{}::{name}", self.instances[owner].spelling),
+            None => name.to_string(),
+        }
     }
 
     /// The library function that the user called, if evaluation is inside one.
     pub fn library_call(&self) -> Option<String> {
         let inside = self.calls.iter().rev().take_while(|call| call.callee.is_none_or(|callee| callee.file == LIBRARY));
         let call = inside.take_while(|call| call.site == self.span).filter(|call| call.callee.is_some()).last()?;
-        let name = &call.callee?.item.name.text;
-        Some(match call.owner {
-            Some(owner) if &**name == "forward" => self.instances[owner].spelling.clone(),
-            Some(owner) => format!("{}::{name}", self.instances[owner].spelling),
-            None => name.to_string(),
-        })
+        Some(self.call_name(call.callee?, call.owner))
     }
 
     pub fn mistake(&self, message: String) -> Box<Exit> {

@@ -196,9 +196,10 @@ impl<'m> Elaborator<'m> {
             symbols: symbols(&header),
             inputs: header.inputs,
             outputs,
-            effects: std::mem::take(&mut self.trace.effects),
+            token: self.trace.token,
             requirements: std::mem::take(&mut self.trace.requirements),
             precision: public.function.precision,
+            sources: Arc::default(),
         };
         if let Some(end) = self.trace.backward_end {
             mark_update(&mut function, end);

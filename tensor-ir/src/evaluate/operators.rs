@@ -129,7 +129,7 @@ impl Machine<'_> {
                     None => *element = value,
                 }
             }),
-            Op::Detach | Op::WithGrad | Op::Barrier | Op::Print(_) => x[0].clone(),
+            Op::Detach | Op::WithGrad | Op::Barrier | Op::Print(_) | Op::After => x[0].clone(),
             Op::Placeholder => return Err("a placeholder is read outside its closure".to_string()),
             Op::Matmul | Op::Call(_) | Op::Scan(_) | Op::Checkpoint { .. } | Op::Field(_) => {
                 unreachable!("handled by the caller")

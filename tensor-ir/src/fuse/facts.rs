@@ -33,8 +33,6 @@ pub struct Facts<'a> {
     pub bodies: FxHashMap<Id, Body>,
     /// Whether something reads the value other than a loop that counts its steps, as a sequence.
     pub read_whole: Vec<bool>,
-    /// The prints that stand in no loop.
-    pub effects: Vec<Id>,
 }
 
 /// How the body of a loop meets the region around it.
@@ -42,7 +40,6 @@ pub struct Facts<'a> {
 pub struct Body {
     /// Values computed before the loop that its body reads.
     pub captures: Vec<Id>,
-    pub effects: Vec<Id>,
     /// Whether a step can return an error.
     pub checks: bool,
     /// For each carry, whether the steps only read it. It then needs no memory of its own.
@@ -59,22 +56,17 @@ impl<'a> Facts<'a> {
             repeatable: repeatable(graph),
             segments: Segments::new(graph),
             fixed: fixed(function, options),
-            probed: if options.check_finite { finite::probed(function) } else { vec![false; graph.len()] },
+            probed: if options.check_finite { finite::probed(function, options) } else { vec![false; graph.len()] },
             bodies: FxHashMap::default(),
             read_whole: read_whole(function),
-            effects: function.effects.clone(),
         };
         let field =
             |id: Id| if let Op::Field(field) = graph[id].op { Some((graph[id].inputs[0], field)) } else { None };
         let fields: FxHashSet<(Id, usize)> = graph.ids().filter_map(field).collect();
         for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Scan(_))) {
             let body = facts.body(graph, id, &fields);
-            facts.effects.retain(|effect| !body.effects.contains(effect));
             facts.bodies.insert(id, body);
         }
-        // A print inside a closure that became no loop has no value to show.
-        let open = facts.dependents(graph, |id| graph[id].op == Op::Placeholder, Id(graph.len() as u32));
-        facts.effects.retain(|effect| !open[effect.index()]);
         facts
     }
 
@@ -100,14 +92,13 @@ impl<'a> Facts<'a> {
     fn body(&self, graph: &Graph, scan: Id, fields: &FxHashSet<(Id, usize)>) -> Body {
         let Some(parts) = graph[scan].scan_parts() else { return Body::default() };
         let inside = self.dependents(graph, |id| parts.carry.contains(&id) || parts.x.contains(&id), scan);
-        let effects: Vec<Id> = self.effects.iter().copied().filter(|effect| inside[effect.index()]).collect();
         let mut needed = vec![false; scan.index()];
-        for root in parts.next.iter().chain(parts.ys).chain(&effects) {
+        for root in parts.next.iter().chain(parts.ys) {
             needed[root.index()] = true;
         }
         let borrowed = (0..parts.carry.len()).map(|at| parts.keeps(at) && !fields.contains(&(scan, at))).collect();
         let may_pass_max = parts.options.steps == Steps::Counted && !parts.keeps(0);
-        let mut body = Body { effects, borrowed, checks: may_pass_max, captures: Vec::new() };
+        let mut body = Body { borrowed, checks: may_pass_max, captures: Vec::new() };
         for index in (0..scan.index()).rev() {
             let id = Id(index as u32);
             if !needed[index] {
@@ -192,7 +183,7 @@ fn fixed(function: &Function, options: &Options) -> Vec<bool> {
         let node = &graph[id];
         let own = match &node.op {
             Op::Input(input) => function.inputs[*input].bindable,
-            Op::Placeholder | Op::CheckIndices { .. } => false,
+            Op::Placeholder | Op::CheckIndices { .. } | Op::Print(_) | Op::After => false,
             op if op.has_fields() || is_result[id.index()] => false,
             op => op.map_dims(&|dim| dim.constant_term().into()) == *op,
         };

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::facts::Facts;
 use super::region::Border;
-use super::{early, growth, routines};
+use super::{early, finite, growth, routines};
 use crate::dim::Dim;
 use crate::graph::{Graph, Id, MapOp, Op, is_transparent, strides};
 use crate::options::Pass;
@@ -24,6 +24,8 @@ pub struct Held {
     pub exported: Vec<Option<Id>>,
     /// Results that a routine writes straight into a concatenation, at that offset.
     pub embedded: FxHashMap<Id, (Id, Dim)>,
+    /// For each value that is searched for NaN, the operands that an error describes.
+    pub shown: FxHashMap<Id, Vec<Id>>,
 }
 
 /// The value whose elements are those of `id`, in the same order.
@@ -34,6 +36,11 @@ pub fn without_reshapes(graph: &Graph, mut id: Id) -> Id {
     id
 }
 
+/// The token of a `Print` under `vmap`, which says what rows to print. No other token is looked at.
+pub fn row_tokens(graph: &Graph, print: Id) -> Option<Id> {
+    Some(graph[print].inputs[0]).filter(|&token| !graph[token].shape.is_empty())
+}
+
 impl Held {
     pub fn new(graph: &Graph, facts: &Facts, border: &Border) -> Held {
         let mut held = vec![false; graph.len()];
@@ -41,6 +48,8 @@ impl Held {
             held[id.index()] = true;
         }
         let members = members(graph, facts, border, &held);
+        let probed = members.iter().filter(|id| facts.probed[id.index()]);
+        let shown = probed.map(|&id| (id, finite::operands(graph, facts, &held, id))).collect();
         let mut exported = Vec::new();
         for export in &border.exports {
             let id = without_reshapes(graph, export.value);
@@ -49,7 +58,7 @@ impl Held {
             held[id.index()] |= claims;
             exported.push(claims.then_some(id));
         }
-        let mut this = Held { members, held, exported, embedded: FxHashMap::default() };
+        let mut this = Held { members, held, exported, embedded: FxHashMap::default(), shown };
         this.hold_operands(graph, facts);
         this.hold_shared(graph, facts, border);
         this.hold_large(graph, facts);
@@ -69,6 +78,9 @@ impl Held {
 
     /// Holds whatever is read as a whole block of memory.
     fn hold_operands(&mut self, graph: &Graph, facts: &Facts) {
+        for &operand in self.shown.values().flatten() {
+            self.held[operand.index()] = true;
+        }
         for &id in &self.members {
             self.held[id.index()] |= facts.probed[id.index()];
             let whole = match (&graph[id].op, graph[id].scan_parts()) {
@@ -77,7 +89,8 @@ impl Held {
                     let borrowed = parts.initial.iter().zip(&body.borrowed).filter(|(_, borrowed)| **borrowed);
                     borrowed.map(|(initial, _)| initial).chain(parts.xs).chain(&body.captures).copied().collect()
                 }
-                (Op::CheckIndices { .. } | Op::Print(_), _) => graph[id].inputs.clone(),
+                (Op::CheckIndices { .. }, _) => graph[id].inputs.clone(),
+                (Op::Print(_), _) => graph[id].inputs[1..].iter().copied().chain(row_tokens(graph, id)).collect(),
                 _ => continue,
             };
             for &operand in whole.iter() {
@@ -114,7 +127,7 @@ impl Held {
             let passes = is_transparent(graph, id) || matches!(node.op, Op::CheckIndices { .. });
             self.held[index] |= match (&node.op, &parent) {
                 _ if passes || facts.free[index] => false,
-                (Op::Print(_), _) => false,
+                (op, _) if op.passes_token() => reads[index] > 0,
                 (op, _) if op.has_fields() => false,
                 (Op::Map(_) | Op::Gather { .. }, _) => {
                     let is_shared = reads[index] > ONCE && !facts.repeatable[index];
@@ -167,7 +180,7 @@ impl Held {
 
 fn members(graph: &Graph, facts: &Facts, border: &Border, given: &[bool]) -> Vec<Id> {
     let mut needed = vec![false; graph.len()];
-    let roots = border.exports.iter().map(|export| export.value).chain(border.effects.iter().copied());
+    let roots = border.exports.iter().map(|export| export.value).chain(border.token);
     for root in roots {
         needed[root.index()] = true;
     }

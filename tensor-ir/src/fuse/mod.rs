@@ -82,7 +82,7 @@ pub fn schedule<'a>(function: &'a Function, options: &Options, machine: &dyn Mac
     let border = Border {
         inputs: input_nodes.iter().enumerate().filter_map(|(leaf, &id)| Some((id?, Placement::whole(leaf)))).collect(),
         exports: outputs.chain(updates).collect(),
-        effects: facts.effects.clone(),
+        token: function.token,
         depth: 0,
     };
     let region = Region::schedule(graph, &facts, border, &mut storages);

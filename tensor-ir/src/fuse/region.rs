@@ -57,7 +57,8 @@ pub struct Export {
 pub struct Border {
     pub inputs: Vec<(Id, Placement)>,
     pub exports: Vec<Export>,
-    pub effects: Vec<Id>,
+    /// The function's last print. That of a loop's body is one of its carries.
+    pub token: Option<Id>,
     /// The number of loops around it.
     pub depth: usize,
 }
@@ -149,7 +150,7 @@ impl<'a> Region<'a> {
         Some(Border {
             exports: ys.chain(next).collect(),
             inputs: carries.chain(steps).chain(captures).collect(),
-            effects: body.effects.clone(),
+            token: None,
             depth: depth + 1,
         })
     }

@@ -60,7 +60,8 @@ pub enum Kind {
     Product(Box<Product<Dim, SlotOffset>>),
     Attention(Box<Attention<Dim, SlotOffset>>),
     Call(Box<Call>),
-    Inspect(Probe<Dim>, SlotId),
+    /// Looks at the first of these values. The others are its operands.
+    Inspect(Probe<Dim>, Vec<(Id, SlotId)>),
     /// Writes the carries that it changes, which earlier stages have filled, and the stacked `ys`.
     Loop {
         carries: Vec<SlotId>,

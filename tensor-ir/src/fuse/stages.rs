@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tensor_abi::{DType, Probe, Resolve};
 
 use super::facts::Facts;
-use super::held::{Held, without_reshapes};
+use super::held::{Held, row_tokens, without_reshapes};
 use super::region::{Border, Region, SlotId};
 use super::stage::{Kind, Pattern, SlotOffset, Span, Stage};
 use super::survey::survey;
@@ -43,14 +43,15 @@ pub fn build(region: &mut Region, facts: &Facts, border: &Border, held: &Held) {
             _ => {}
         }
     }
+    let finite = || Probe::Finite { allows_infinity: facts.options.allows_infinity };
     let inputs = border.inputs.iter().map(|(id, _)| *id).filter(|_| border.depth == 0);
     for id in inputs.filter(|id| facts.probed[id.index()]) {
-        stager.inspect(id, id, Probe::Finite);
+        stager.inspect(id, finite(), id, &[]);
     }
     for &id in &held.members {
         stager.node(id, facts);
-        if facts.probed[id.index()] {
-            stager.inspect(id, id, Probe::Finite);
+        if let Some(operands) = held.shown.get(&id) {
+            stager.inspect(id, finite(), id, operands);
         }
     }
     for (number, (export, claimed)) in border.exports.iter().zip(&held.exported).enumerate() {
@@ -103,9 +104,9 @@ impl Stager<'_, '_> {
         match (&node.op, node.scan_parts()) {
             (_, Some(parts)) => self.scan(id, parts, facts),
             (Op::Call(callee), _) => self.call(id, callee),
-            (Op::Print(_), _) => self.inspect(id, node.inputs[0], Probe::Print),
+            (Op::Print(_), _) => self.inspect(id, Probe::Print, node.inputs[1], row_tokens(graph, id).as_slice()),
             (Op::CheckIndices { bound, ignore }, _) => {
-                self.inspect(id, node.inputs[0], Probe::Indices { bound: bound.clone(), ignore: *ignore });
+                self.inspect(id, Probe::Indices { bound: bound.clone(), ignore: *ignore }, node.inputs[0], &[]);
             }
             _ => {}
         }
@@ -113,6 +114,7 @@ impl Stager<'_, '_> {
         let input = |position: usize| &graph[node.inputs[position]];
         let (kind, count) = match &node.op {
             Op::Field(_) => return,
+            Op::Print(_) | Op::After => return self.start_from(id, node.inputs[0], slot),
             Op::Concat { .. } => return self.concat(id, id, vec![Dim::ZERO; node.shape.len()]),
             Op::Matmul => {
                 let (product, mut slots) = (self.region.product(id), Slots(Vec::new()));
@@ -168,9 +170,10 @@ impl Stager<'_, '_> {
         self.region.stages.push(stage);
     }
 
-    fn inspect(&mut self, id: Id, value: Id, probe: Probe<Dim>) {
-        let slot = self.slot(value);
-        self.whole(id, Kind::Inspect(probe, slot), Vec::new(), vec![slot]);
+    fn inspect(&mut self, id: Id, probe: Probe<Dim>, value: Id, operands: &[Id]) {
+        let values: Vec<(Id, SlotId)> = [value].iter().chain(operands).map(|&id| (id, self.slot(id))).collect();
+        let reads = values.iter().map(|&(_, slot)| slot).collect();
+        self.whole(id, Kind::Inspect(probe, values), Vec::new(), reads);
     }
 
     /// Whether a scatter is read only where it has written, so that its base is never seen. That is how the gradient of
@@ -210,10 +213,13 @@ impl Stager<'_, '_> {
         }
     }
 
-    /// Where a result of `whole` goes, even if nothing reads it.
+    /// Where a result of `whole` goes, even if nothing reads it. A loop's carry then goes by its placeholder's name.
     fn field(&mut self, whole: Id, field: usize, dtype: DType, count: Dim) -> SlotOffset {
         let (slot, offset) = match self.fields.get(&(whole, field)) {
-            None => (self.region.add_slot(whole, dtype, count), Dim::ZERO),
+            None => {
+                let carry = self.region.graph[whole].scan_parts().and_then(|parts| parts.carry.get(field).copied());
+                (self.region.add_slot(carry.unwrap_or(whole), dtype, count), Dim::ZERO)
+            }
             Some(&id) => match self.held.embedded.get(&id) {
                 Some((parent, offset)) => (self.slot(*parent), offset.clone()),
                 None => (self.slot(id), Dim::ZERO),

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Graph, Id, Node, Op, Origin};
+use super::{Graph, Id, Node, Op, Origin, Phase};
 
 /// The closure that a `Scan` or a `WithGrad` binds.
 pub(crate) struct Closure<'a> {
@@ -123,6 +123,16 @@ impl Moved {
 
     pub fn all(&self, ids: &[Id]) -> Vec<Id> {
         ids.iter().map(|&id| self.get(id)).collect()
+    }
+
+    /// [`Moved::copy`] for a gradient that computes a part of the forward pass again. That prints nothing again.
+    pub fn copy_for_gradient(&mut self, graph: &mut Graph, nodes: &[Id]) {
+        for &id in nodes {
+            if graph[id].op.passes_token() {
+                self.0.insert(id, self.get(graph[id].inputs[0]));
+            }
+            self.copy(graph, &[id], |origin| Origin { phase: Phase::Backward, ..origin.clone() });
+        }
     }
 
     /// Copies each of `nodes` that has not moved yet, reading the moved inputs.

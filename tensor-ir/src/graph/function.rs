@@ -7,6 +7,7 @@ use tensor_abi::DType;
 use super::{Graph, Id, Location, Shape};
 use crate::dim::Dim;
 use crate::options::Precision;
+use crate::syntax::SourceMap;
 
 /// One leaf of an argument.
 #[derive(Clone, Debug)]
@@ -59,20 +60,22 @@ pub struct Function {
     pub graph: Graph,
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
-    /// `Print` nodes, which run even if nothing reads them.
-    pub effects: Vec<Id>,
+    /// The token that its last `Print` gives, which is computed though nothing reads it.
+    pub token: Option<Id>,
     pub symbols: Vec<Symbol>,
     /// With these, no extent is negative and every view stays inside its input.
     pub requirements: Vec<Requirement>,
     /// What its source asks for. A GPU uses it unless the executor has a precision of its own.
     pub precision: Option<Precision>,
+    /// The text that errors at run time quote. It is empty until whoever will run the function sets it.
+    pub sources: Arc<SourceMap>,
 }
 
 impl Function {
     /// The nodes that must be computed.
     pub fn roots(&self) -> impl Iterator<Item = Id> {
         let updates = self.inputs.iter().filter_map(|input| input.update);
-        self.outputs.iter().map(|output| output.value).chain(updates).chain(self.effects.iter().copied())
+        self.outputs.iter().map(|output| output.value).chain(updates).chain(self.token)
     }
 
     /// The same function over another graph, where `moved` gives each root's new place.
@@ -90,10 +93,11 @@ impl Function {
                 .iter()
                 .map(|out| Output { path: out.path.clone(), value: moved(out.value) })
                 .collect(),
-            effects: self.effects.iter().map(|&effect| moved(effect)).collect(),
+            token: self.token.map(&moved),
             symbols: self.symbols.clone(),
             requirements: self.requirements.clone(),
             precision: self.precision,
+            sources: self.sources.clone(),
         }
     }
 }

@@ -24,6 +24,7 @@ use tensor_abi::DType;
 
 use crate::dim::Dim;
 pub use crate::syntax::Location;
+use crate::syntax::Span;
 pub use closed::ClosedOp;
 pub use closure::body_of;
 pub(crate) use closure::{Closure, Moved, ancestors, captures, made_since, made_since_but};
@@ -66,9 +67,37 @@ pub enum Phase {
 pub struct Origin {
     /// The user's own expression, even for a node made inside the library.
     pub location: Location,
+    /// All of that expression.
+    pub span: Span,
+    /// Tells one evaluation of that expression from another, as in an unrolled loop.
+    pub evaluation: u32,
+    /// The library function that the expression calls. For a gradient, what it is the gradient of.
+    pub operator: Option<Arc<str>>,
+    /// The call of the user's function that holds the expression, unless that is the `pub fn` itself.
+    pub call: Option<Arc<CallSite>>,
     /// The user's variable or field that holds the value.
     pub name: Option<Arc<str>>,
     pub phase: Phase,
+}
+
+impl Origin {
+    /// The calls that led here, innermost first.
+    pub fn calls(&self) -> impl Iterator<Item = &CallSite> {
+        std::iter::successors(self.call.as_deref(), |call| call.outer.as_deref())
+    }
+
+    /// Whether both come from one evaluation of one of the user's expressions, or both from its gradient.
+    pub fn is_same_expression(&self, other: &Origin) -> bool {
+        self.evaluation == other.evaluation && self.phase == other.phase
+    }
+}
+
+/// One inlined call of a function of the user's.
+#[derive(Debug)]
+pub struct CallSite {
+    pub function: Arc<str>,
+    pub location: Location,
+    pub outer: Option<Arc<CallSite>>,
 }
 
 #[derive(Clone, Debug)]
@@ -124,6 +153,11 @@ impl ScanParts<'_> {
     /// Whether the number of steps is known only at run time.
     pub fn is_counted(&self) -> bool {
         self.options.steps != Steps::All
+    }
+
+    /// Whether it is a branch of `cond`, or the gradient of one.
+    pub fn is_branch(&self) -> bool {
+        self.is_counted() && self.is_single() && self.keeps(0)
     }
 
     /// Whether no step follows another, as in a branch of `cond`.

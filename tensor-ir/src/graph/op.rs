@@ -315,14 +315,25 @@ pub enum Op {
     },
     /// Its input. It keeps what is computed again from being merged with what was computed first.
     Barrier,
-    /// Its input, printed under this label when the program runs.
+    /// `(token, value)`: `token`, once `value` has been printed under this label.
+    ///
+    /// A token is an `i64` that passes from each print to the next, and through loops as a carry. So a print runs
+    /// where and when the source says, though nothing reads it. It is 0, or under `vmap` the number of its row. A row
+    /// that skips a step stands in for another with that one's token, and is not printed.
     Print(std::sync::Arc<str>),
+    /// `(token, tokens)`: `token`, once the prints that lead to `tokens` have run. It ends a `vmap` that prints.
+    After,
 }
 
 impl Op {
     /// Whether it only changes how its input is indexed.
     pub fn is_view(&self) -> bool {
         matches!(self, Op::Reshape | Op::Permute(_) | Op::Expand | Op::Slice { .. } | Op::Windows { .. })
+    }
+
+    /// Whether it passes on the token that is its first input.
+    pub fn passes_token(&self) -> bool {
+        matches!(self, Op::Print(_) | Op::After)
     }
 
     /// Whether its results are read through [`Op::Field`].
@@ -349,7 +360,8 @@ impl Op {
             Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Iota | Op::Map(_) | Op::Reduce { .. } => {}
             Op::Cumsum { .. } | Op::Reshape | Op::Permute(_) | Op::Expand | Op::Windows { .. } => {}
             Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } | Op::Matmul => {}
-            Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier | Op::Print(_) => {}
+            Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier => {}
+            Op::Print(_) | Op::After => {}
         }
         op
     }

@@ -1,7 +1,7 @@
 //! Each stage for Graphviz.
 
-use super::launches::{cost, operator_list, phases, places, quantity};
-use super::values::{Values, operator_name, phase_name, type_name};
+use super::launches::{cost, lines, operator_list, phases, places, quantity};
+use super::values::{Values, operator_name, phase_name, tensor_type, type_name};
 use crate::graph::Op;
 use crate::program::{Program, kind_in_words};
 
@@ -38,8 +38,8 @@ impl Digraph {
         for (number, launch) in program.launches.iter().enumerate() {
             let (title, cost) =
                 (format!("launch {number}: {}", kind_in_words(launch.kind)), cost(&launch.flops, &launch.bytes));
-            let lines = [title, operator_list(launch, values), cost, places(launch, values)];
-            self.node(&format!("launch{number}"), phases(launch, values).last().copied(), &lines);
+            let label = [title, operator_list(launch, values), cost, places(lines(launch, values))];
+            self.node(&format!("launch{number}"), phases(launch, values).last().copied(), &label);
         }
     }
 
@@ -98,7 +98,7 @@ pub(super) fn memory(program: &Program, values: &Values<'_>) -> String {
     for (number, buffer) in program.buffers.iter().enumerate() {
         let name = format!("buffer{number}");
         let place = format!("{} at offset {}", quantity(buffer.bytes.estimate(), "B"), buffer.offset.estimate());
-        dot.node(&name, None, &[values.label(buffer.value), &type_name(values.node(buffer.value)), &place]);
+        dot.node(&name, None, &[values.label(buffer.value), &tensor_type(buffer.dtype, &buffer.shape), &place]);
         dot.edge(&format!("launch{}", buffer.first), &name, &[]);
         dot.edge(&name, &format!("launch{}", buffer.last), &["until"]);
     }

@@ -6,6 +6,8 @@ pub(super) enum Json {
     Null,
     Bool(bool),
     Number(i64),
+    /// Finite.
+    Fraction(f64),
     Text(String),
     List(Vec<Json>),
     Object(Vec<(String, Json)>),
@@ -31,6 +33,7 @@ macro_rules! convert {
 convert! {
     bool => |truth| Json::Bool(truth),
     i64 => |number| Json::Number(number),
+    f64 => |number| Json::Fraction(number),
     u32 => |number| Json::Number(number.into()),
     usize => |number| Json::Number(number as i64),
     String => |text| Json::Text(text),
@@ -58,6 +61,7 @@ impl Json {
             Json::Null => return f.write_str("null"),
             Json::Bool(truth) => return write!(f, "{truth}"),
             Json::Number(number) => return write!(f, "{number}"),
+            Json::Fraction(number) => return write!(f, "{number}"),
             Json::Text(text) => return write_text(f, text),
             Json::List(items) => (['[', ']'], items.iter().map(|item| (None, item)).collect()),
             Json::Object(members) => (['{', '}'], members.iter().map(|(key, value)| (Some(key), value)).collect()),

@@ -5,20 +5,36 @@ use std::collections::BTreeSet;
 use super::list;
 use super::values::{Values, operator_name, phase_name};
 use crate::dim::Dim;
-use crate::graph::{Node, Op, Phase};
+use crate::graph::{Node, Op, Origin, Phase, Steps};
 use crate::program::{LaunchReport, Program};
 
 /// The source lines that a launch computes, by file.
 pub(super) fn lines<'a>(launch: &LaunchReport, values: &Values<'a>) -> BTreeSet<(&'a str, u32)> {
-    let nodes = launch.nodes.iter().map(|&id| values.node(id)).filter(|node| !node.inputs.is_empty());
-    let locations = nodes.map(|node| &node.origin.location).filter(|location| location.line > 0);
-    locations.map(|location| (&*location.file, location.line)).collect()
+    launch.origins(&values.function.graph).map(|origin| (&*origin.location.file, origin.location.line)).collect()
+}
+
+/// The lines that call the functions which those lie in, and the lines that call those in turn.
+pub(super) fn callers<'a>(launch: &LaunchReport, values: &Values<'a>) -> BTreeSet<(&'a str, u32)> {
+    let calls = launch.origins(&values.function.graph).flat_map(Origin::calls);
+    calls.map(|call| (&*call.location.file, call.location.line)).collect()
+}
+
+/// What a loop is, and how often its body runs each time that it is reached: `scan of T iterations`.
+pub(super) fn loop_title(node: &Node) -> String {
+    let Some(parts) = node.scan_parts() else { return String::new() };
+    let length = &parts.options.length;
+    match parts.options.steps {
+        _ if parts.is_branch() => "branch of cond".to_string(),
+        Steps::All => format!("scan of {length} iterations"),
+        Steps::Counted => format!("while_loop of at most {length} iterations"),
+        Steps::Unbounded => "while_loop".to_string(),
+    }
 }
 
 /// `model.tensor:12, 13`.
-pub(super) fn places(launch: &LaunchReport, values: &Values<'_>) -> String {
+pub(super) fn places(lines: BTreeSet<(&str, u32)>) -> String {
     let mut previous = None;
-    list(lines(launch, values).into_iter().map(|(file, line)| match previous.replace(file) == Some(file) {
+    list(lines.into_iter().map(|(file, line)| match previous.replace(file) == Some(file) {
         true => line.to_string(),
         false => format!("{file}:{line}"),
     }))
@@ -32,7 +48,9 @@ pub(super) fn phases(launch: &LaunchReport, values: &Values<'_>) -> Vec<&'static
 
 /// Whether it takes instructions of its own.
 pub(super) fn is_work(op: &Op) -> bool {
-    !op.is_view() && !matches!(op, Op::Input(_) | Op::Const(_) | Op::Placeholder | Op::Field(_) | Op::Size(_))
+    !op.is_view()
+        && !op.passes_token()
+        && !matches!(op, Op::Input(_) | Op::Const(_) | Op::Placeholder | Op::Field(_) | Op::Size(_))
 }
 
 /// The operators of a launch in the order of their first use, each with its count.

@@ -8,16 +8,20 @@ mod launches;
 mod loops;
 mod page;
 mod record;
+mod sizes;
 mod text;
 mod values;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::Duration;
 
 use crate::graph::{Function, Location};
 use crate::program::Program;
 use crate::syntax::SourceMap;
+pub use sizes::at_sizes;
 use values::Values;
+pub(crate) use values::operator_name;
 
 /// Defines an enum whose variants have the names that the command takes.
 macro_rules! named {
@@ -103,12 +107,21 @@ pub struct Dump<'a> {
     /// Each file's name and lines.
     files: Vec<(&'a str, Vec<&'a str>)>,
     listings: Vec<(Stage, String)>,
+    /// One for each launch, or none.
+    measured: Vec<Measured>,
+}
+
+/// What a profile found of one launch, in the mean call.
+#[derive(Clone, Copy, Debug)]
+pub struct Measured {
+    pub time: Duration,
+    pub runs: f64,
 }
 
 impl<'a> Dump<'a> {
     /// `program` is what `function` compiled to.
     pub fn new(function: &'a Function, program: &'a Program) -> Dump<'a> {
-        Dump { function, program, files: Vec::new(), listings: Vec::new() }
+        Dump { function, program, files: Vec::new(), listings: Vec::new(), measured: Vec::new() }
     }
 
     /// Lets the output quote the source.
@@ -120,6 +133,12 @@ impl<'a> Dump<'a> {
     /// Supplies the code of a stage that a backend generates.
     pub fn listing(mut self, stage: Stage, code: impl Into<String>) -> Dump<'a> {
         self.listings.push((stage, code.into()));
+        self
+    }
+
+    /// Supplies a profile of each launch, which the page shows and sorts by.
+    pub fn measured(mut self, launches: Vec<Measured>) -> Dump<'a> {
+        self.measured = launches;
         self
     }
 

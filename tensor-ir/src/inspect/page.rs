@@ -9,8 +9,12 @@ use super::{Dump, Stage, record};
 
 const DOCUMENT: &str = include_str!("page/document.html");
 const STYLE: &str = include_str!("page/style.css");
-const SCRIPTS: [&str; 3] =
-    [include_str!("page/parts.js"), include_str!("page/panes.js"), include_str!("page/selection.js")];
+const SCRIPTS: [&str; 4] = [
+    include_str!("page/parts.js"),
+    include_str!("page/launches.js"),
+    include_str!("page/panes.js"),
+    include_str!("page/selection.js"),
+];
 
 pub(super) fn page(dump: &Dump<'_>, stage: Stage) -> String {
     let (graph, optimized) = (Values::new(dump.function), Values::new(&dump.program.optimized));
@@ -26,6 +30,7 @@ pub(super) fn page(dump: &Dump<'_>, stage: Stage) -> String {
         files: Json::list(files),
         graphs: graphs,
         kernels: record::kernels(dump.program, &optimized),
+        measured: Json::list(dump.measured.iter().map(|it| object! { seconds: it.time.as_secs_f64(), runs: it.runs })),
         memory: record::memory(dump.program, &optimized),
         listings: Json::object(listings),
     };

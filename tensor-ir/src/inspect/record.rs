@@ -1,7 +1,9 @@
 //! Each stage as JSON.
 
+use std::collections::BTreeSet;
+
 use super::json::{Json, object};
-use super::launches::{self, lines, operators, phases, totals, workspace};
+use super::launches::{self, callers, lines, loop_title, operators, phases, totals, workspace};
 use super::values::{Values, operator_name, options, phase_name};
 use super::{Dump, Stage, loops};
 use crate::dim::Dim;
@@ -28,6 +30,10 @@ fn shape(shape: &[Dim]) -> Json {
 
 fn ids(ids: &[Id]) -> Json {
     Json::list(ids.iter().map(|id| id.0))
+}
+
+fn places(lines: BTreeSet<(&str, u32)>) -> Json {
+    Json::list(lines.into_iter().map(|(file, line)| object! { file: file, line: line }))
 }
 
 fn graph(values: &Values<'_>) -> Json {
@@ -77,7 +83,9 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> Json {
             kind: launch.kind,
             shape: launches::extent(launch, values),
             phases: Json::list(phases(launch, values)),
-            lines: Json::list(lines(launch, values).into_iter().map(|(file, line)| object! { file: file, line: line })),
+            lines: places(lines(launch, values)),
+            callers: places(callers(launch, values)),
+            within: launch.within,
             operators: Json::object(operators(launch, values)),
             nodes: ids(&launch.nodes),
             arguments: Json::list(launch.arguments.iter().map(String::as_str)),
@@ -88,6 +96,18 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> Json {
             boundaries: Json::list(boundaries),
         }
     });
+    let loops = program.loops.iter().map(|each| {
+        let node = values.node(each.node);
+        let (location, phase) = (&node.origin.location, phase_name(node.origin.phase));
+        object! {
+            node: each.node.0,
+            title: loop_title(node),
+            phase: phase,
+            file: &*location.file,
+            line: location.line,
+            within: each.within,
+        }
+    });
     let (flops, bytes) = totals(program);
     object! {
         function: &*values.function.name,
@@ -95,6 +115,7 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> Json {
         flops: flops.estimate(),
         bytes: bytes.estimate(),
         launches: Json::list(launches),
+        loops: Json::list(loops),
         kernels: Json::list(loops::kernels(program)),
     }
 }
@@ -106,7 +127,7 @@ pub(super) fn memory(program: &Program, values: &Values<'_>) -> Json {
             node: buffer.value.0,
             name: values.label(buffer.value),
             dtype: buffer.dtype.name(),
-            shape: shape(&node.shape),
+            shape: shape(&buffer.shape),
             phase: phase_name(node.origin.phase),
             offset: buffer.offset.estimate(),
             bytes: buffer.bytes.estimate(),

@@ -1,7 +1,9 @@
 //! Each stage as plain text.
 
-use super::launches::{cost, extent, operator_list, phases, places, quantity, totals, workspace};
-use super::values::{Values, phase_name, type_name};
+use super::launches::{
+    self, callers, cost, extent, loop_title, operator_list, phases, places, quantity, totals, workspace,
+};
+use super::values::{Values, phase_name, tensor_type};
 use super::{Dump, list, loops};
 use crate::program::{Program, kind_in_words};
 
@@ -44,6 +46,16 @@ fn count(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
+/// `scan of T iterations at model.tensor:5`, and then each loop around that.
+fn loop_place(program: &Program, innermost: usize, values: &Values<'_>) -> String {
+    let numbers = std::iter::successors(Some(innermost), |&number| program.loops[number].within);
+    let nodes = numbers.map(|number| values.node(program.loops[number].node));
+    list(
+        nodes
+            .map(|node| format!("{} at {}:{}", loop_title(node), node.origin.location.file, node.origin.location.line)),
+    )
+}
+
 pub(super) fn kernels(program: &Program, values: &Values<'_>) -> String {
     let (flops, bytes) = totals(program);
     let mut lines = vec![format!(
@@ -62,7 +74,9 @@ pub(super) fn kernels(program: &Program, values: &Values<'_>) -> String {
             repeats => format!(", {repeats} times"),
         };
         let facts = [
-            ("source", places(launch, values)),
+            ("source", places(launches::lines(launch, values))),
+            ("called", places(callers(launch, values))),
+            ("inside", launch.within.map(|within| loop_place(program, within, values)).unwrap_or_default()),
             ("phase", list(phases(launch, values))),
             ("shape", extent(launch, values)),
             ("fuses", operator_list(launch, values)),
@@ -106,7 +120,7 @@ pub(super) fn memory(program: &Program, values: &Values<'_>) -> String {
         let location = &node.origin.location;
         [
             values.label(buffer.value).to_string(),
-            type_name(node),
+            tensor_type(buffer.dtype, &buffer.shape),
             buffer.offset.estimate().to_string(),
             buffer.bytes.estimate().to_string(),
             format!("{}..={}", buffer.first, buffer.last),

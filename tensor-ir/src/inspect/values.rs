@@ -1,6 +1,7 @@
 //! A graph as the user reads it: a name and an expression for each value, with closures nested in what binds them.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tensor_abi::DType;
 
 use super::list;
 use crate::dim::Dim;
@@ -31,10 +32,14 @@ pub(super) fn phase_name(phase: Phase) -> &'static str {
 }
 
 pub(super) fn type_name(node: &Node) -> String {
-    if node.shape.is_empty() { node.dtype.to_string() } else { format!("{}{:?}", node.dtype, node.shape) }
+    tensor_type(node.dtype, &node.shape)
 }
 
-pub(super) fn operator_name(op: &Op) -> String {
+pub(super) fn tensor_type(dtype: DType, shape: &[Dim]) -> String {
+    if shape.is_empty() { dtype.to_string() } else { format!("{dtype}{shape:?}") }
+}
+
+pub(crate) fn operator_name(op: &Op) -> String {
     let name = match op {
         Op::Map(op) => return op.name(),
         Op::Reduce { op, .. } => return format!("reduce_{op:?}").to_lowercase(),
@@ -66,6 +71,7 @@ pub(super) fn operator_name(op: &Op) -> String {
         Op::Checkpoint { .. } => "checkpoint",
         Op::Barrier => "barrier",
         Op::Print(_) => "print",
+        Op::After => "after",
     };
     name.to_string()
 }

@@ -22,7 +22,7 @@ use crate::options::Options;
 use frame::Frame;
 pub use frame::value_name;
 pub use rows::{Pass, passes};
-pub use steps::{Code, Launch, Locator, Lowered, LoweredStep, Lowering, Pointer, by_number, inspection_label, lower};
+pub use steps::{Code, Launch, Locator, Lowered, LoweredStep, Lowering, Pointer, by_number, lower};
 pub use sweeps::runs_of;
 
 /// Makes kernels that run as tasks. They add storage for their partial sums to `storages`.

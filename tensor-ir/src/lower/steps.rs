@@ -5,8 +5,8 @@ use tensor_abi::{Counting, DType, Driver, Probe, Resolve};
 
 use crate::dim::Dim;
 use crate::fuse::{Group, Kind, Placement, Region, SlotId, SlotOffset};
-use crate::graph::{Graph, Id, Op, ScanParts, Steps};
-use crate::program::{Boundary, LaunchReport};
+use crate::graph::{Id, ScanParts, Steps};
+use crate::program::{Boundary, LaunchReport, LoopReport};
 
 /// Where a tensor's elements begin.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,8 @@ pub enum LoweredStep {
     },
     Inspect {
         probe: Probe<Dim>,
-        data: Pointer,
+        /// The value, and then its operands.
+        values: Vec<(Id, Pointer)>,
         node: Id,
     },
     /// What the loop shares with the region around it, `outer`, stays alive from its first step to its last.
@@ -50,6 +51,7 @@ pub struct Lowered {
     /// How many leading steps are the preamble.
     pub preamble: usize,
     pub reports: Vec<LaunchReport>,
+    pub loops: Vec<LoopReport>,
 }
 
 /// A launch, and what its report says of it.
@@ -78,18 +80,6 @@ pub fn by_number<K>(kernels: FxHashMap<K, usize>) -> Vec<K> {
     kernels.into_iter().map(|(kernel, _)| kernel).collect()
 }
 
-/// How a message names the value that `id` inspects.
-pub fn inspection_label(graph: &Graph, probe: &Probe<Dim>, id: Id) -> String {
-    let node = &graph[id];
-    let operand = node.inputs.first().filter(|_| !matches!(probe, Probe::Finite));
-    let name = operand.map_or(node, |&operand| &graph[operand]).origin.name.as_ref();
-    match (&node.op, name) {
-        (Op::Print(label), _) => format!("{label} at {}", node.origin.location),
-        (_, Some(name)) => format!("`{name}` at {}", node.origin.location),
-        _ => format!("the value at {}", node.origin.location),
-    }
-}
-
 /// Finds a routine's operands in memory.
 pub struct Locator<'r, 'a>(pub &'r Region<'a>);
 
@@ -115,7 +105,7 @@ impl Resolve<Dim, SlotOffset> for Locator<'_, '_> {
 }
 
 pub fn lower(region: &Region, lowering: &mut dyn Lowering) -> Lowered {
-    let mut walk = Walk { lowering, lowered: Lowered::default(), counted: false };
+    let mut walk = Walk { lowering, lowered: Lowered::default(), counted: false, within: None };
     let steps = walk.region(region, None);
     Lowered { steps, ..walk.lowered }
 }
@@ -125,6 +115,8 @@ struct Walk<'a> {
     lowered: Lowered,
     /// Whether a loop that is open counts its steps at run time.
     counted: bool,
+    /// The innermost loop that is open.
+    within: Option<usize>,
 }
 
 fn counting(parts: ScanParts<'_>) -> Option<Counting> {
@@ -148,12 +140,11 @@ impl Walk<'_> {
             let mut launches = Vec::new();
             match (&stage.kind, region.graph[stage.node].scan_parts()) {
                 _ if region.is_idle(group) => {}
-                (Kind::Inspect(probe, slot), _) => {
-                    let node = if matches!(probe, Probe::Finite) { region.slots[*slot].node } else { stage.node };
-                    let data = Locator(region).slot(*slot);
-                    match self.lowering.inspection(probe, &data, node, in_loop) {
+                (Kind::Inspect(probe, values), _) => {
+                    let values: Vec<_> = values.iter().map(|&(id, slot)| (id, Locator(region).slot(slot))).collect();
+                    match self.lowering.inspection(probe, &values[0].1, stage.node, in_loop) {
                         Some(own) => launches = own,
-                        None => steps.push(LoweredStep::Inspect { probe: probe.clone(), data, node }),
+                        None => steps.push(LoweredStep::Inspect { probe: probe.clone(), values, node: stage.node }),
                     }
                 }
                 (Kind::Loop { carries, .. }, Some(parts)) => {
@@ -161,10 +152,12 @@ impl Walk<'_> {
                     let shared = stage.reads.iter().map(|(slot, _)| slot).chain(&stage.writes);
                     let outer = shared.map(|&slot| Locator(region).slot(slot)).collect();
                     let counted = counting(parts).map(|counting| (Locator(region).slot(carries[0]), counting));
-                    let around = self.counted;
+                    let around = (self.counted, self.within);
+                    self.lowered.loops.push(LoopReport { node: stage.node, within: self.within });
+                    self.within = Some(self.lowered.loops.len() - 1);
                     self.counted |= counted.is_some();
                     let body = self.region(&region.bodies[&id], Some(&(&repeats * &count)));
-                    self.counted = around;
+                    (self.counted, self.within) = around;
                     if !body.is_empty() || counted.is_none() {
                         steps.push(LoweredStep::Repeat { count, counted, body, outer, node: stage.node });
                     }
@@ -187,6 +180,7 @@ impl Walk<'_> {
                     bytes,
                     repeats: repeats.clone(),
                     counted: self.counted,
+                    within: self.within,
                     boundaries: boundaries.collect(),
                 });
                 steps.push(LoweredStep::Launch { code, driver: Box::new(driver), buffers });
@@ -202,6 +196,13 @@ impl Walk<'_> {
 
 fn nodes_of(region: &Region, group: &Group) -> Vec<Id> {
     let mut nodes: Vec<Id> = group.stages.iter().flat_map(|&id| region.stages[id].nodes.iter().copied()).collect();
+    // A stage that gives a loop's carry its first value computes that carry, and not the loop.
+    for stage in group.stages.iter().map(|&id| &region.stages[id]) {
+        if region.graph[stage.node].scan_parts().is_some() {
+            nodes.retain(|&id| id != stage.node);
+            nodes.push(region.slots[stage.writes[0]].node);
+        }
+    }
     nodes.sort_unstable();
     nodes.dedup();
     nodes

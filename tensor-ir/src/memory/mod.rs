@@ -63,7 +63,11 @@ impl Liveness {
                         self.pointer(buffer);
                     }
                 }
-                LoweredStep::Inspect { data, .. } => self.pointer(data),
+                LoweredStep::Inspect { values, .. } => {
+                    for (_, pointer) in values {
+                        self.pointer(pointer);
+                    }
+                }
                 LoweredStep::Repeat { body, outer, .. } => {
                     for pointer in outer.iter() {
                         self.pointer(pointer);

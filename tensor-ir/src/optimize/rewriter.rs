@@ -21,7 +21,6 @@ pub fn rewrite(function: &Function, options: &Options) -> Function {
     let specialize = |dim: &Dim| if options.specialize.is_empty() { dim.clone() } else { dim.substitute(&fixed) };
     let mut rewriter = Rewriter { graph: Graph::default(), options, seen: FxHashMap::default() };
     let mut moved: Vec<Id> = Vec::with_capacity(function.graph.len());
-    let mut prints = Vec::new();
     for id in function.graph.ids() {
         let node = &function.graph[id];
         let inputs: Vec<Id> = node.inputs.iter().map(|input| moved[input.index()]).collect();
@@ -30,14 +29,9 @@ pub fn rewrite(function: &Function, options: &Options) -> Function {
         rewriter.graph.origin.name = None;
         let new = rewriter.add(op, &inputs, node.dtype, shape);
         rewriter.name(new, node);
-        if matches!(node.op, Op::Print(_)) {
-            prints.push(new);
-            moved.push(inputs[0]);
-        } else {
-            moved.push(new);
-        }
+        moved.push(new);
     }
-    Function { effects: prints, ..function.with_graph(rewriter.graph, |id| moved[id.index()]) }
+    function.with_graph(rewriter.graph, |id| moved[id.index()])
 }
 
 impl Rewriter<'_> {

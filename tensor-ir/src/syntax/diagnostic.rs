@@ -43,7 +43,8 @@ impl Diagnostic {
     }
 }
 
-fn quote(span: Span, sources: &SourceMap) -> Option<String> {
+/// The first line of `span`, underlined, if its text is known. Ends in a newline.
+pub(crate) fn quote(span: Span, sources: &SourceMap) -> Option<String> {
     let (start, end) = (sources.location(span.first), sources.location(span.last));
     let (_, text) = sources.texts().find(|(file, _)| *file == &*start.file)?;
     let line: Vec<char> = text.lines().nth((start.line as usize).checked_sub(1)?)?.chars().collect();

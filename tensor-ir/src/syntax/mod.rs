@@ -9,6 +9,7 @@ mod source;
 mod token;
 pub(crate) mod tree;
 
+pub(crate) use diagnostic::quote;
 pub use diagnostic::{Diagnostic, Note};
 pub(crate) use lexer::lex;
 pub use lint::Lint;

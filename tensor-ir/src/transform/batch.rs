@@ -41,7 +41,8 @@ pub(super) fn over_rows(op: &Op) -> Op {
         // These name no axis.
         Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Size(_) | Op::Iota | Op::Map(_) => {}
         Op::Reshape | Op::Expand | Op::CheckIndices { .. } | Op::Matmul | Op::Call(_) | Op::Scan(_) => {}
-        Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier | Op::Print(_) => {}
+        Op::Field(_) | Op::Detach | Op::WithGrad | Op::Checkpoint { .. } | Op::Barrier => {}
+        Op::Print(_) | Op::After => {}
     }
     op
 }

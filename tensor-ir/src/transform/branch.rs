@@ -67,6 +67,11 @@ impl Branch<'_> {
         let mut moved = Moved(captures(g, &body, &roots).into_iter().map(|id| (id, pass_in(g, id))).collect());
         let mut inside: FxHashSet<Id> = moved.0.values().copied().collect();
         for id in body {
+            // A gradient in the branch may run an earlier loop again, which has printed already.
+            if id < self.first && g[id].op.passes_token() {
+                moved.0.insert(id, moved.get(g[id].inputs[0]));
+                continue;
+            }
             let mut node = Node { inputs: moved.all(&g[id].inputs), ..g[id].clone() };
             let operands = node.scan_parts().map_or(node.inputs.len(), |parts| parts.initial.len() + parts.xs.len());
             let mut is_inside =

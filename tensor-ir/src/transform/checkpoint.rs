@@ -9,7 +9,7 @@ use tensor_abi::DType;
 use super::reverse::Sweep;
 use crate::dim::Dim;
 use crate::graph::{
-    Graph, Id, Moved, Op, OpenScan, Origin, Phase, ScanOptions, ScanParts, Steps, body_of, captures, made_since,
+    Graph, Id, Moved, Op, OpenScan, Origin, ScanOptions, ScanParts, Steps, body_of, captures, made_since,
     made_since_but,
 };
 
@@ -34,7 +34,7 @@ impl Sweep<'_> {
         for capture in captures(self.graph, &body, &[]) {
             moved.0.insert(capture, self.graph.add_like(Op::Barrier, &[capture]));
         }
-        moved.copy(self.graph, &body, |origin| Origin { phase: Phase::Backward, ..origin.clone() });
+        moved.copy_for_gradient(self.graph, &body);
         let copies: Vec<Id> = (first_copy..self.graph.len() as u32).map(Id).collect();
         self.activate(&copies);
         for field in seeded {
@@ -67,12 +67,15 @@ pub fn scan_in_pieces(g: &mut Graph, parts: ScanParts<'_>, size: &Dim) -> Vec<Id
         outer.add_sequence(g, rows);
     }
     let first = Id(g.len() as u32);
+    // A message that gives an iteration must say which of the three loops it counts.
+    g.origin.operator = Some("scan, within a checkpoint".into());
     let inner = copy_of_loop(g, parts, size, &outer.carry, &outer.x);
     let mut inner = checkpoint(g, first, &inner);
     outer.ys = inner.split_off(carries);
     for position in (0..carries).filter(|&position| !parts.keeps(position)) {
         outer.next[position] = inner[position];
     }
+    g.origin.operator = Some("scan, from checkpoint to checkpoint".into());
     let mut fields = outer.close(g, pieces, reverse, Steps::All);
     for ys in &mut fields[carries..] {
         *ys = g.reshape(*ys, [std::slice::from_ref(&covered), &g[*ys].shape[2..]].concat());
@@ -82,6 +85,7 @@ pub fn scan_in_pieces(g: &mut Graph, parts: ScanParts<'_>, size: &Dim) -> Vec<Id
     }
 
     let xs: Vec<Id> = parts.xs.iter().map(|&xs| g.slice(xs, 0, start_of_rest.clone(), 1, left.clone())).collect();
+    g.origin.operator = Some("scan, after the last checkpoint".into());
     let mut rest = copy_of_loop(g, parts, &left, &fields[..carries], &xs);
     for (own, &earlier) in rest.iter_mut().zip(&fields).skip(carries) {
         *own = g.concat(&if reverse { [*own, earlier] } else { [earlier, *own] }, 0);

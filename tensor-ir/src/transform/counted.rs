@@ -74,8 +74,9 @@ impl Batch<'_> {
 
         let going = counts_differ.then(|| Going::new(self.graph, parts, &mut scan));
         // A loop with no limit has no gradient, so plain arithmetic can do no harm there.
-        let may_fail = |&id: &Id| matches!(self.graph[id].op, Op::CheckIndices { .. } | Op::Call(_) | Op::Scan(_));
-        let stands_in = parts.options.steps != Steps::Unbounded || body.iter().any(may_fail);
+        let is_noticed =
+            |&id: &Id| matches!(self.graph[id].op, Op::CheckIndices { .. } | Op::Call(_) | Op::Scan(_) | Op::Print(_));
+        let stands_in = parts.options.steps != Steps::Unbounded || body.iter().any(is_noticed);
         for (old, new) in varying {
             let going = going.as_ref().filter(|_| stands_in);
             moved.0.insert(old, going.map_or(new, |going| going.or_stand_in(self.graph, new)));

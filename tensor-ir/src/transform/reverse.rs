@@ -42,7 +42,7 @@ pub(super) fn gradients(graph: &mut Graph, ys: &[Id], xs: &[Id], seeds: &[Id]) -
 }
 
 fn backward(origin: &Origin) -> Origin {
-    Origin { location: origin.location.clone(), name: None, phase: Phase::Backward }
+    Origin { name: None, phase: Phase::Backward, ..origin.clone() }
 }
 
 /// The inputs that a node's gradient can go to.
@@ -106,6 +106,9 @@ impl<'a> Sweep<'a> {
             // An argument is declared far from the expressions that its gradient comes from.
             if !node.inputs.is_empty() {
                 self.graph.origin = backward(&node.origin);
+                if let (None, Op::Map(op)) = (&node.origin.operator, &node.op) {
+                    self.graph.origin.operator = Some(op.name().into());
+                }
             }
             match fields {
                 Some(fields) => self.fields_rule(id, &node, &fields),

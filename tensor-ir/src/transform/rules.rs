@@ -79,9 +79,9 @@ impl Sweep<'_> {
                 sum.and_modify(|sum| *sum = self.graph.map(Add, &[*sum, dy])).or_insert(dy);
             }
             Op::WithGrad => self.custom_rule(node, dy),
-            Op::Barrier | Op::Print(_) => self.give(x, |_| dy),
+            Op::Barrier => self.give(x, |_| dy),
             Op::Input(_) | Op::Placeholder | Op::Const(_) | Op::Size(_) | Op::Iota => {}
-            Op::Detach | Op::CheckIndices { .. } | Op::Field(_) => {}
+            Op::Detach | Op::CheckIndices { .. } | Op::Field(_) | Op::Print(_) | Op::After => {}
             Op::Call(_) | Op::Scan(_) | Op::Checkpoint { .. } => unreachable!("only its fields have gradients"),
         }
     }

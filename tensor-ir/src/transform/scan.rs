@@ -16,9 +16,7 @@ use super::reverse::{Sweep, sources};
 use super::unread::Guarded;
 use super::zeros;
 use crate::dim::Dim;
-use crate::graph::{
-    Closure, Graph, Id, Moved, Node, Op, OpenScan, Origin, Phase, Scalar, ScanParts, Steps, ancestors, body_of,
-};
+use crate::graph::{Closure, Graph, Id, Moved, Node, Op, OpenScan, Scalar, ScanParts, Steps, ancestors, body_of};
 
 /// A gradient that the backward loop gives.
 enum Outcome {
@@ -266,12 +264,7 @@ impl OpenScan {
                 moved.0.insert(value, self.add_sequence(g, stacked));
             }
         }
-        for id in needed {
-            match g[id].op {
-                Op::Print(_) => _ = moved.0.insert(id, moved.get(g[id].inputs[0])),
-                _ => moved.copy(g, &[id], |origin| Origin { phase: Phase::Backward, ..origin.clone() }),
-            }
-        }
+        moved.copy_for_gradient(g, &needed);
         moved
     }
 }

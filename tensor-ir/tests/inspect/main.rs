@@ -7,17 +7,24 @@ mod page;
 use expect_test::{expect, expect_file};
 use serde_json::{Value, json};
 use tensor_ir::elaborate::{Module, NoFiles};
+use tensor_ir::graph::Function;
 use tensor_ir::inspect::{Dump, Format, Stage};
 use tensor_ir::options::Options;
+use tensor_ir::program::Program;
 
 const MODEL: &str = include_str!("model.tensor");
 const STAGES: [Stage; 5] = [Stage::Graph, Stage::Optimized, Stage::Kernels, Stage::Memory, Stage::Rust];
 
-/// Of the first function in `source`.
-fn render(file: &str, source: &str, stage: Stage, format: Format) -> Result<String, String> {
-    let module = Module::from_text(file, source, &mut NoFiles);
+/// The first function of a module.
+fn compiled(module: &Module) -> (Function, Program) {
     let function = module.function(&module.function_names()[0]).unwrap().unwrap().function.unwrap();
     let program = tensor_ir::compile(&function, &Options::default()).unwrap();
+    (function, program)
+}
+
+fn render(file: &str, source: &str, stage: Stage, format: Format) -> Result<String, String> {
+    let module = Module::from_text(file, source, &mut NoFiles);
+    let (function, program) = compiled(&module);
     Dump::new(&function, &program).sources(module.sources()).render(stage, format)
 }
 

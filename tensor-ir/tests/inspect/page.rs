@@ -1,10 +1,13 @@
 //! The web page, in a browser.
 
+use std::time::Duration;
+
 use serde_json::json;
-use tensor_ir::inspect::{Format, Stage};
+use tensor_ir::elaborate::{Module, NoFiles};
+use tensor_ir::inspect::{Dump, Format, Measured, Stage};
 
 use crate::browser::Browser;
-use crate::{MODEL, render};
+use crate::{MODEL, compiled, render};
 
 const ESCAPE: char = '\u{e00c}';
 const DOWN: char = '\u{e015}';
@@ -41,9 +44,10 @@ fn choosing_lights_up_every_pane(browser: &Browser) {
     assert_eq!(browser.texts("#graph .lit").len(), 1);
     assert_eq!(browser.texts("#launches .lit").len(), 1);
 
+    browser.click("//*[@id='launches']//button[.='in order']");
     browser.click("(//article[contains(@class, 'update')])[last()]/h3");
     assert_eq!(lit_lines(browser).last().unwrap(), "10");
-    browser.click("(//p[@class='boundary']/button[contains(., 'from 0')])[1]");
+    browser.click("(//p[@class='boundary']/button[contains(., 'from 0')])[last()]");
     assert!(browser.texts("#launches .lit h3")[0].starts_with("0matmul"));
 
     browser.click("//*[@id='code']//button[.='loops']");
@@ -59,8 +63,33 @@ fn repeated_layers_are_folded(browser: &Browser) {
     open(browser, "deep.tensor", source);
     let matmuls = || browser.texts("#launches .operators").iter().filter(|card| card.contains("matmul")).count();
     assert!(matmuls() <= 3, "{} matmuls are shown", matmuls());
-    browser.click("//*[@id='launches']//summary");
+    browser.click("//*[@id='launches']//button[.='in order']");
+    assert!(matmuls() <= 3, "{} matmuls are shown in order", matmuls());
+    browser.click("//*[@id='launches']/div/div[not(@hidden)]//summary");
     assert_eq!(matmuls(), 24);
+}
+
+fn launches_lie_under_their_loops_by_cost(browser: &Browser) {
+    let source = "pub fn run(x: f32[64, 64], w: f32[64, 64]) -> _ {
+        let first = x.softmax(0);
+        scan(first, 0..100, |h, _| (scan(h.cumsum(1), 0..3, |h, _| (h.matmul(w), ())).0, ())).0
+    }";
+    let (function, program) = compiled(&Module::from_text("run.tensor", source, &mut NoFiles));
+    let page = |measured| Dump::new(&function, &program).measured(measured).render(Stage::Kernels, Format::Html);
+    let first_launch = || browser.texts("#launches h3 .comment")[0].parse::<usize>().unwrap();
+    browser.open(&page(Vec::new()).unwrap());
+    let headings = browser.texts("#launches h4 :first-child");
+    assert_eq!(headings, ["scan of 100 iterations, line 3", "scan of 3 iterations, line 3"]);
+    assert!(browser.texts("#launches .loop .loop .operators").contains(&"matmul".to_string()));
+    assert_eq!(program.launches[first_launch()].kind, "product");
+    browser.click("//*[@id='launches']//button[.='in order']");
+    assert_eq!(first_launch(), 0);
+
+    let time = |launch| Duration::from_micros(if launch == 0 { 5000 } else { 1 });
+    let measured = (0..program.launches.len()).map(|launch| Measured { time: time(launch), runs: 1.0 });
+    browser.open(&page(measured.collect()).unwrap());
+    assert_eq!(first_launch(), 0);
+    assert!(browser.texts("#launches h3 .share")[0].starts_with("5.00 ms"));
 }
 
 fn markup_stays_text(browser: &Browser) {
@@ -77,6 +106,7 @@ fn the_page_works_in_chromium() {
     let browser = Browser::start();
     choosing_lights_up_every_pane(&browser);
     repeated_layers_are_folded(&browser);
+    launches_lie_under_their_loops_by_cost(&browser);
     markup_stays_text(&browser);
     assert_eq!(browser.console(), json!([]));
 }

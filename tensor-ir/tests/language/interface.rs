@@ -140,7 +140,7 @@ fn nodes_remember_the_users_line_name_and_phase() {
     assert_eq!(products, [(2, Phase::Forward), (2, Phase::Backward)]);
     assert_eq!(function.graph[function.outputs[0].value].origin.name.as_deref(), Some("loss"));
     assert_eq!(function.graph[function.inputs[0].update.unwrap()].origin.phase, Phase::Update);
-    assert_eq!(function.graph[function.effects[0]].op, Op::Print("hidden".into()));
+    assert_eq!(function.graph[function.token.unwrap()].op, Op::Print("hidden".into()));
 }
 
 #[test]

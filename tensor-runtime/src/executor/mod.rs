@@ -22,7 +22,7 @@ use crate::element::sealed::Sealed;
 use crate::error::{Error, Result};
 use crate::function::Function;
 #[cfg(feature = "eager")]
-use crate::function::{Compiled, Engine, Format, Pass, Precision, Stage, Variant, gpu_of};
+use crate::function::{Checks, Compiled, Engine, Format, Pass, Precision, Shown, Stage, Variant, gpu_of};
 use crate::run::{Binding, Code, Frame, Resources, Session, State};
 use crate::tensor::AnyTensor;
 use crate::tree::Leaves;
@@ -61,7 +61,7 @@ pub struct Executor {
     #[cfg(feature = "eager")]
     disabled: Vec<Pass>,
     #[cfg(feature = "eager")]
-    check_finite: bool,
+    checks: Checks,
     #[cfg(feature = "eager")]
     precision: Option<Precision>,
     #[cfg(feature = "device")]
@@ -122,11 +122,20 @@ impl Executor {
         self.forgetting()
     }
 
-    /// Runs unfused, and returns an error at the first NaN or infinity, naming the source line that made it.
+    /// Runs unfused, and returns an error at the first NaN or infinity, which says how it came about: the source
+    /// line, the operator and its operands, the iteration of each loop, and whether it is in the backward pass.
     #[cfg(feature = "eager")]
     #[must_use]
     pub fn check_finite(mut self, check: bool) -> Executor {
-        self.check_finite = check;
+        self.checks.finite = check;
+        self.forgetting()
+    }
+
+    /// Like [`Executor::check_finite`], but lets infinities pass, for a program that computes with them on purpose.
+    #[cfg(feature = "eager")]
+    #[must_use]
+    pub fn check_nan(mut self, check: bool) -> Executor {
+        self.checks.nan = check;
         self.forgetting()
     }
 
@@ -186,7 +195,7 @@ impl Executor {
         self.resources.bound.insert(leaf);
     }
 
-    /// Releases every bound model and of all that was computed from them.
+    /// Releases every bound model and all that was computed from them.
     pub fn unbind(&mut self) {
         self.resources.bound = Default::default();
         for slot in &mut self.slots {
@@ -211,12 +220,29 @@ impl Executor {
     /// A stage of a function as this executor's backend and switches make it.
     #[cfg(feature = "eager")]
     pub fn dump(&self, function: &Function, stage: Stage, format: Format) -> Result<std::string::String> {
+        self.dump_at(function, stage, format, &[])
+    }
+
+    /// Like [`Executor::dump`], with shapes, costs and memory for these values of symbolic sizes. The kernels and their
+    /// numbers stay those that a call runs and that a profile names; [`Function::specialize`] compiles others.
+    #[cfg(feature = "eager")]
+    pub fn dump_at(
+        &self,
+        function: &Function,
+        stage: Stage,
+        format: Format,
+        sizes: &[(&str, usize)],
+    ) -> Result<std::string::String> {
+        // That checks the names and the values, and compiles nothing.
+        function.specialize(sizes)?;
+        let sizes = sizes.iter().map(|&(name, size)| (name, size as i64)).collect();
         let backend = gpu_of(stage).or(self.backend).unwrap_or(Backend::Aot);
-        let mut variant = Variant::new(backend, &self.disabled, self.check_finite);
+        let mut variant = Variant::new(backend, &self.disabled, self.checks);
         if backend.is_gpu() {
             variant.options.precision = self.precision_for(function)?;
         }
-        function.dump_variant(&variant, stage, format)
+        let shown = Shown { sizes, measured: Vec::new() };
+        function.dump_program(&variant, function.program(&variant)?, (stage, format), shown)
     }
 
     /// The backend that `function` runs on.
@@ -231,7 +257,7 @@ impl Executor {
             return Ok(backend);
         }
         #[cfg(feature = "eager")]
-        let emitted = function.is_emitted() && self.disabled.is_empty() && !self.check_finite;
+        let emitted = function.is_emitted() && self.disabled.is_empty() && !self.checks.any();
         #[cfg(not(feature = "eager"))]
         let emitted = function.is_emitted();
         Ok(match chosen.clone()? {
@@ -258,7 +284,7 @@ impl Executor {
 
     #[cfg(feature = "eager")]
     pub(crate) fn variant_for(&self, function: &Function) -> Result<Variant> {
-        let variant = |backend| Variant::new(backend, &self.disabled, self.check_finite);
+        let variant = |backend| Variant::new(backend, &self.disabled, self.checks);
         if let Some(backend) = function.definition.backend {
             // An operator is one step however many primitives define it, so it is fused even on the interpreter.
             return Ok(Variant { backend, ..variant(Backend::Jit) });

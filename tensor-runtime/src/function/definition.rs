@@ -7,10 +7,9 @@ use std::vec::Vec;
 
 use tensor_ir::elaborate::{self, Parameter};
 use tensor_ir::graph;
-use tensor_ir::inspect::Dump;
+use tensor_ir::inspect::{Dump, Measured, at_sizes};
 use tensor_ir::options::Options;
 use tensor_ir::program::Program;
-use tensor_ir::syntax::SourceMap;
 use tensor_kernels::routines;
 
 use super::sources::Kept;
@@ -25,8 +24,14 @@ const MAX_VARIANTS: usize = 8;
 pub(crate) struct Elaborated {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) function: graph::Function,
-    pub(crate) sources: SourceMap,
     pub(crate) warnings: Vec<String>,
+}
+
+/// What a dump shows that its program does not say.
+pub(crate) struct Shown<'a> {
+    /// The values of symbolic sizes.
+    pub(crate) sizes: Vec<(&'a str, i64)>,
+    pub(crate) measured: Vec<Measured>,
 }
 
 pub(crate) struct Definition {
@@ -125,12 +130,22 @@ impl Function {
         Ok(Some(keep(&mut variants, Compiled { variant: variant.clone(), code })))
     }
 
-    pub(crate) fn dump_variant(&self, variant: &Variant, stage: Stage, format: Format) -> Result<String> {
-        let (elaborated, program) = (self.elaborated()?, self.program(variant)?);
-        let mut dump = Dump::new(&elaborated.function, &program).sources(&elaborated.sources);
+    /// `program` is that of the variant.
+    pub(crate) fn dump_program(
+        &self,
+        variant: &Variant,
+        program: Program,
+        (stage, format): (Stage, Format),
+        shown: Shown<'_>,
+    ) -> Result<String> {
+        let (function, program) = (&self.elaborated()?.function, at_sizes(program, &shown.sizes));
+        let mut dump = Dump::new(function, &program).sources(&function.sources).measured(shown.measured);
+        // A GPU's kernels are chosen for the sizes of a call.
+        let mut options = self.options(variant);
+        options.specialize.extend(shown.sizes.iter().map(|&(name, size)| (name.into(), size)));
         let fits = |listed| engine::gpu_of(listed) == Some(variant.backend).filter(|backend| backend.is_gpu());
         for &listed in Stage::ALL.iter().filter(|&&listed| listed == stage || format == Format::Html && fits(listed)) {
-            match engine::listing(listed, &elaborated.function, &self.options(variant), &program) {
+            match engine::listing(listed, function, &options, &program) {
                 Some(Ok(text)) => dump = dump.listing(listed, text),
                 Some(Err(error)) if listed == stage => return Err(error),
                 _ => {}

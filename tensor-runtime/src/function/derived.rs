@@ -34,11 +34,10 @@ fn aliased(function: &graph::Function, mut id: Id) -> Option<usize> {
 impl Derived {
     /// It runs on `backend`, whatever the executor's is.
     pub(crate) fn new(function: graph::Function, backend: Backend) -> Derived {
-        let pure = function.effects.is_empty() && function.inputs.iter().all(|input| !input.mutable);
+        let pure = function.token.is_none() && function.inputs.iter().all(|input| !input.mutable);
         let aliases = function.outputs.iter().map(|out| aliased(&function, out.value).filter(|_| pure)).collect();
         let (name, results) = (function.name.clone(), function.outputs.len());
-        let elaborated =
-            Elaborated { parameters: Vec::new(), function, sources: Default::default(), warnings: Vec::new() };
+        let elaborated = Elaborated { parameters: Vec::new(), function, warnings: Vec::new() };
         let mut definition = Definition::of(Arc::new(elaborated), Vec::new());
         definition.backend = Some(backend);
         Derived { function: Function::defined(&name, definition), aliases, results }

@@ -30,15 +30,29 @@ pub(crate) struct Variant {
     pub(crate) device: Option<Device>,
 }
 
+/// What an executor has been asked to search a call's values for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Checks {
+    pub(crate) finite: bool,
+    pub(crate) nan: bool,
+}
+
+impl Checks {
+    pub(crate) fn any(self) -> bool {
+        self.finite || self.nan
+    }
+}
+
 impl Variant {
-    pub(crate) fn new(backend: Backend, disabled: &[Pass], check_finite: bool) -> Variant {
+    pub(crate) fn new(backend: Backend, disabled: &[Pass], checks: Checks) -> Variant {
         let mut options = match backend {
             Backend::Eager => Options::eager(),
             Backend::Aot | Backend::Jit => Options::default(),
             Backend::Wgpu | Backend::Cuda | Backend::Hip => Options { target: Target::GPU, ..Options::default() },
         };
         options.disabled.extend(disabled);
-        options.check_finite = check_finite;
+        options.check_finite = checks.any();
+        options.allows_infinity = checks.nan && !checks.finite;
         Variant {
             backend,
             options,

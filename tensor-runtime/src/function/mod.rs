@@ -30,9 +30,9 @@ pub use {
 };
 #[cfg(feature = "eager")]
 pub(crate) use {
-    definition::{Definition, Elaborated},
+    definition::{Definition, Elaborated, Shown},
     derived::Derived,
-    engine::{Compiled, Engine, Variant, gpu_of},
+    engine::{Checks, Compiled, Engine, Variant, gpu_of},
     pullback::Pullback,
 };
 

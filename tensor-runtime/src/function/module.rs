@@ -115,9 +115,10 @@ impl Module {
             });
         };
         let entry = entry.map_err(|mistake| self.refusal(&[mistake]))?;
-        let function = entry.function.map_err(|mistake| self.refusal(&[mistake]))?;
+        let mut function = entry.function.map_err(|mistake| self.refusal(&[mistake]))?;
+        function.sources = self.0.sources().clone().into();
         let warnings = entry.warnings.iter().map(|warning| warning.render_as("warning", self.0.sources())).collect();
-        Ok(Elaborated { parameters: entry.signature.parameters, function, sources: self.0.sources().clone(), warnings })
+        Ok(Elaborated { parameters: entry.signature.parameters, function, warnings })
     }
 
     fn refusal(&self, mistakes: &[Diagnostic]) -> Error {

@@ -14,12 +14,13 @@ use std::vec::Vec;
 
 pub use limits::Limits;
 use tensor_ir::dim::{Atom, Dim};
-use tensor_ir::graph::Phase;
+use tensor_ir::graph::{Location, Origin, Phase};
+use tensor_ir::inspect::Measured;
 use tensor_ir::program::Program;
 
 use crate::error::{Result, error};
 use crate::executor::Executor;
-use crate::function::Function;
+use crate::function::{Format, Function, Shown, Stage};
 use crate::run::Timings;
 #[cfg(feature = "device")]
 use crate::{backends::device::Device, function::Precision};
@@ -38,6 +39,8 @@ pub struct Profile {
     pub threads: usize,
     /// In the order in which they run, which on the CPU is that of the `kernels` stage. The body of a loop stands once.
     pub launches: Vec<LaunchProfile>,
+    /// The value of each symbolic size in the last call.
+    sizes: Vec<(String, i64)>,
     /// Where they ran, if not on the CPU. A profile only ever makes whole calls there, so a panic harms nothing.
     #[cfg(feature = "device")]
     device: Option<std::sync::Arc<AssertUnwindSafe<(Device, Precision)>>>,
@@ -55,7 +58,12 @@ pub struct LaunchProfile {
     pub phase: &'static str,
     /// The file and number of each source line that it has work from.
     pub lines: Vec<(String, u32)>,
-    /// Its time.
+    /// The lines that call the functions which those lie in, and the lines that call those in turn.
+    pub callers: Vec<(String, u32)>,
+    /// How often it runs in a call: once for each iteration of the loops around it. It is 0 for a branch that is never
+    /// taken, and for work on a bound model's weights that an earlier call has done.
+    pub runs: f64,
+    /// The time of all those runs.
     pub time: Duration,
     /// Its floating-point operations.
     pub flops: u64,
@@ -139,10 +147,36 @@ impl Executor {
             calls: timings.calls,
             threads: self.resources.threads(),
             launches: (0..program.launches.len()).map(describe).collect(),
+            sizes: program.plan.symbols.iter().map(|symbol| symbol.name.to_string()).zip(timings.symbols).collect(),
             #[cfg(feature = "device")]
             device: variant.device.map(|device| AssertUnwindSafe((device, variant.options.precision)).into()),
         })
     }
+
+    /// The page of [`Format::Html`], with each launch's time from a profile that this executor took of `function`, and
+    /// with the sizes of that profile's last call. A GPU's profile has no page.
+    pub fn profile_page(&self, function: &Function, profile: &Profile) -> Result<String> {
+        let variant = self.variant_for(function)?;
+        if variant.backend.is_gpu() {
+            return Err(error!(Backend, "the page shows the CPU's kernels, so it cannot show a profile of a GPU"));
+        }
+        let program = function.program(&variant)?;
+        let kernels = program.launches.iter().map(|launch| (launch.kernel, launch.kind));
+        if profile.function != function.name() || !kernels.eq(profile.launches.iter().map(|it| (it.kernel, it.kind))) {
+            return Err(error!(Name, "the profile is not of `{}` as this executor compiles it", function.name()));
+        }
+        let shown = Shown {
+            sizes: profile.sizes.iter().map(|(name, size)| (name.as_str(), *size)).collect(),
+            measured: profile.launches.iter().map(|launch| Measured { time: launch.time, runs: launch.runs }).collect(),
+        };
+        function.dump_program(&variant, program, (Stage::Kernels, Format::Html), shown)
+    }
+}
+
+/// Each line once, in order.
+fn lines<'a>(places: impl Iterator<Item = &'a Location>) -> Vec<(String, u32)> {
+    let lines: BTreeSet<_> = places.map(|place| (&*place.file, place.line)).collect();
+    lines.into_iter().map(|(file, line)| (file.to_string(), line)).collect()
 }
 
 /// On a GPU, `shader` is the launch's name and workgroups.
@@ -152,18 +186,9 @@ fn describe(program: &Program, launch: usize, timings: &Timings, shader: Option<
         let named = |symbol: &tensor_abi::Symbol| matches!(atom, Atom::Symbol(name) if **name == *symbol.name);
         program.plan.symbols.iter().position(named).map_or(0, |at| timings.symbols[at])
     };
-    let in_a_call = |once: &Dim| {
-        let value = |dim: &Dim| dim.evaluate(&symbol).max(0) as u64;
-        let runs = timings.runs.get(launch).copied().unwrap_or(0);
-        if report.counted {
-            value(once).saturating_mul(runs) / u64::from(timings.calls)
-        } else {
-            value(&(once * &report.repeats))
-        }
-    };
-    let origins = || report.nodes.iter().map(|&node| &program.optimized.graph[node].origin);
-    let places = origins().map(|origin| &origin.location).filter(|place| place.line > 0);
-    let lines: BTreeSet<_> = places.map(|place| (place.file.to_string(), place.line)).collect();
+    let runs = timings.runs.get(launch).copied().unwrap_or(0) as f64 / f64::from(timings.calls);
+    let in_a_call = |once: &Dim| (once.evaluate(&symbol).max(0) as f64 * runs).round() as u64;
+    let origins = || report.origins(&program.optimized.graph);
     LaunchProfile {
         kernel: report.kernel,
         kind: report.kind,
@@ -172,7 +197,9 @@ fn describe(program: &Program, launch: usize, timings: &Timings, shader: Option<
             Phase::Backward => "backward",
             Phase::Update => "update",
         },
-        lines: lines.into_iter().collect(),
+        lines: lines(origins().map(|origin| &origin.location)),
+        callers: lines(origins().flat_map(Origin::calls).map(|call| &call.location)),
+        runs,
         time: timings.launches[launch] / timings.calls,
         flops: in_a_call(&report.flops),
         bytes: in_a_call(&report.bytes),

@@ -74,7 +74,9 @@ impl Job<'_> {
                 // SAFETY: the plan's steps stay inside the memory that the caller has promised.
                 Visit::Launch(launch) => unsafe { launcher.launch(launch, &mut operands) },
                 // SAFETY: as above.
-                Visit::Inspect(step) => unsafe { probe::inspect(step, cursor.sizes, operands.pointer(&step.data))? },
+                Visit::Inspect(step) => unsafe {
+                    probe::inspect(step, cursor, |tensor| Ok(operands.pointer(&tensor.data).cast_const()))?
+                },
                 // SAFETY: as above, and an earlier step has written an `i64` there.
                 Visit::Read(address, number) => *number = unsafe { operands.pointer(address).cast::<i64>().read() },
             }

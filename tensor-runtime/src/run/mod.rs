@@ -11,6 +11,8 @@ mod memory;
 pub(crate) mod probe;
 #[cfg(feature = "std")]
 mod session;
+#[cfg(feature = "std")]
+mod show;
 mod walk;
 
 #[cfg(feature = "std")]

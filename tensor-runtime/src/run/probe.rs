@@ -2,51 +2,45 @@
 
 use core::slice;
 
-use tensor_abi::{Inspect, Probe, Register, Repr};
+use tensor_abi::{Inspect, Inspected, Probe, Repr};
 
-use crate::element::{Element, with_element};
+use super::Cursor;
 use crate::error::{Error, Result, error};
 
+/// Runs a step. `fetch` gives the address of a tensor's elements on the host; operands are fetched only if needed.
+///
 /// # Safety
 ///
-/// `sizes` are the registers of the step's plan, and `data` holds the step's tensor.
-pub(crate) unsafe fn inspect(step: &Inspect, sizes: &[i64], data: *const u8) -> Result<()> {
-    let size = |&register: &Register| sizes[register as usize];
-    let count = step.shape.iter().fold(1usize, |count, extent| count.wrapping_mul(size(extent) as usize));
-    let label = &step.label;
-    // SAFETY: the plan says that `count` elements of `step.dtype` lie at `data`.
-    unsafe {
-        match step.probe {
-            Probe::Indices { bound, ignore } => {
-                let bound = size(&bound);
-                let found = match step.dtype.repr() {
+/// The cursor is in the step's plan, and each address that `fetch` gives holds that tensor until this returns.
+pub(crate) unsafe fn inspect(
+    step: &Inspect,
+    cursor: &Cursor<'_>,
+    mut fetch: impl FnMut(&Inspected) -> Result<*const u8>,
+) -> Result<()> {
+    match step.probe {
+        Probe::Indices { bound, ignore } => {
+            let (data, count, bound) = (fetch(&step.value)?, count(&step.value, cursor), cursor.size(bound));
+            // SAFETY: the plan says that `count` elements of this type lie at `data`.
+            let found = unsafe {
+                match step.value.dtype.repr() {
                     Repr::I64 => first_outside(elements::<i64>(data, count), bound, ignore),
                     Repr::I32 => first_outside(elements::<i32>(data, count), bound, ignore),
                     Repr::I8 => first_outside(elements::<i8>(data, count), bound, ignore),
                     Repr::U8 => first_outside(elements::<u8>(data, count), bound, ignore),
                     Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bool => unreachable!(),
-                };
-                found.map_or(Ok(()), |index| Err(outside(index, bound, label)))
-            }
-            // Only an executor can ask for the checking mode, and without `std` there is nowhere to print.
-            _ if !cfg!(feature = "std") => Ok(()),
-            Probe::Finite => with_element!(step.dtype, E => {
-                let mut values = elements::<E>(data, count).iter().map(|value| value.to_f64()).enumerate();
-                let found = values.find(|(_, value)| !value.is_finite());
-                found.map_or(Ok(()), |(at, value)| Err(error!(NotFinite, "{value} first appears in {label}, at element {at}")))
-            }),
-            Probe::Print => {
-                #[cfg(feature = "std")]
-                with_element!(step.dtype, E => {
-                    let shape = step.shape.iter().map(|extent| size(extent) as usize);
-                    let shape = crate::tensor::shape::Shape::collect(shape)?;
-                    let view = crate::tensor::View::new(elements::<E>(data, count), &*shape)?;
-                    // Unlike `eprintln!`, this does not panic if nobody is reading.
-                    let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{label}: {view:?}\n"));
-                });
-                Ok(())
-            }
+                }
+            };
+            found.map_or(Ok(()), |index| Err(outside(index, bound, &step.value.label)))
         }
+        // SAFETY: the caller's promise.
+        #[cfg(feature = "std")]
+        Probe::Finite { allows_infinity } => unsafe { super::show::check(step, cursor, allows_infinity, &mut fetch) },
+        // SAFETY: the caller's promise.
+        #[cfg(feature = "std")]
+        Probe::Print => unsafe { super::show::print(step, cursor, &mut fetch) },
+        // Only an executor can ask for the checking mode, and without `std` there is nowhere to print.
+        #[cfg(not(feature = "std"))]
+        Probe::Finite { .. } | Probe::Print => Ok(()),
     }
 }
 
@@ -55,8 +49,13 @@ pub(crate) fn outside(index: i64, bound: i64, label: &str) -> Error {
     error!(Index, "the index {index} is outside 0..{bound}, in {label}")
 }
 
+/// The number of elements. Only an empty tensor's can wrap on the way.
+pub(crate) fn count(tensor: &Inspected, cursor: &Cursor<'_>) -> usize {
+    tensor.shape.iter().fold(1usize, |count, &extent| count.wrapping_mul(cursor.size(extent) as usize))
+}
+
 /// An empty tensor's address may point anywhere.
-unsafe fn elements<'a, E>(data: *const u8, count: usize) -> &'a [E] {
+pub(super) unsafe fn elements<'a, E>(data: *const u8, count: usize) -> &'a [E] {
     // SAFETY: the caller's promise.
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(data.cast(), count) } }
 }

@@ -33,6 +33,12 @@ impl<'a> Cursor<'a> {
         self.sizes[register as usize]
     }
 
+    /// How many steps lie before the current one, in the open loop that has `depth` others around it.
+    #[cfg(feature = "std")]
+    pub fn steps_taken(&self, depth: usize) -> i64 {
+        self.counters[depth] as i64
+    }
+
     /// The bytes from the address's base. Only an empty tensor's can be negative, or can wrap.
     #[inline(always)]
     pub fn offset(&self, address: &Address) -> i64 {

@@ -320,3 +320,26 @@ fn a_built_in_backend_still_trains_when_it_is_wrapped() {
         assert!(losses.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{losses:?} on {device:?}");
     }
 }
+
+#[test]
+fn a_device_prints_in_a_loop_and_describes_an_overflow_as_the_cpu_does() {
+    let f = function(
+        "pub fn f(x: f32[N], total: &mut f32[N]) {
+            *total = vmap(x, |x| scan(x, 0..2, |y, _| { y.print(); (y * y, ()) }).0);
+        }",
+    );
+    let run = |executor: Executor, x: [f32; 2]| {
+        let mut arguments: Tensors = [("x", vector(x)), ("total", vector([7f32; 2]))].into_iter().collect();
+        let outcome = f.call_into(&mut { executor }, &mut arguments, &mut Tensors::new());
+        (outcome.map_err(|error| error.to_string()), elements::<f32>(&arguments, "total").to_vec())
+    };
+    let (expected, total) = run(Executor::new().backend(Backend::Eager).check_finite(true), [-1.0, 1e10]);
+    assert!(expected.as_ref().is_err_and(|message| message.contains("in iteration 1 of `scan`")), "{expected:?}");
+    assert_eq!(total, [7.0; 2]);
+    let devices = gpus().into_iter().map(|gpu| Device::open_new(gpu, 0).unwrap());
+    for device in devices.chain([interpreter(Limits::default())]) {
+        let executor = || Executor::new().device(device.clone());
+        assert_eq!(run(executor(), [-1.0, 2.0]), (Ok(()), vec![1.0, 16.0]), "{device:?}");
+        assert_eq!(run(executor().check_finite(true), [-1.0, 1e10]), (expected.clone(), total.clone()), "{device:?}");
+    }
+}

@@ -45,13 +45,22 @@ impl Elaborator<'_> {
         let (outside, carry) = (scan.carry[carry.len()], self.with_nodes(&initial, &carry)?);
 
         // The count differs from step to step, so it also serves as the position of a random draw.
-        let next = self.trace_closure("while_loop", (step, vec![carry]), Some(count))?.0;
-        let next = self.next_carry(&initial, &next, outside)?;
-        scan.next[1..].copy_from_slice(&next);
-        let next = self.with_nodes(&initial, &next)?;
-        let one_more = self.goes_on(test, next, Some(count))?;
+        let (one_more, token) = self.with_own_token(|this| {
+            let next = this.trace_closure("while_loop", (step, vec![carry]), Some(count))?.0;
+            let next = this.next_carry(&initial, &next, outside)?;
+            scan.next[1..].copy_from_slice(&next);
+            let next = this.with_nodes(&initial, &next)?;
+            this.goes_on(test, next, Some(count))
+        })?;
         scan.next[0] = self.graph.map(MapOp::Add, &[count, one_more]);
+        if let Some(token) = token {
+            scan.bind_carry(token.entry, self.token());
+            scan.set_next(token.entry, token.exit);
+        }
         let fields = scan.close(&mut self.graph, length, false, steps);
+        if token.is_some() {
+            self.trace.token = fields.last().copied();
+        }
         self.with_nodes(&initial, &fields[1..])
     }
 
@@ -59,21 +68,31 @@ impl Elaborator<'_> {
         if let Value::Bool(known) = *test {
             return Ok(self.trace_closure("cond", (if known { then } else { otherwise }, Vec::new()), None)?.0);
         }
-        let (test, first_of_yes) = (self.test(test)?, self.next_id());
+        let (test, first_of_yes, token) = (self.test(test)?, self.next_id(), self.trace.token);
         let yes = self.trace_closure("cond", (then, Vec::new()), None)?.0;
-        let first_of_no = self.next_id();
+        let (first_of_no, token_of_yes) = (self.next_id(), std::mem::replace(&mut self.trace.token, token));
         let no = self.trace_closure("cond", (otherwise, Vec::new()), None)?.0;
+        let tokens = [token_of_yes, std::mem::replace(&mut self.trace.token, token)];
 
         let Some([yes, no]) = self.of_one_type(&yes, &no)? else {
             refuse!(self, "one branch gives {}, but the other gives {}", self.describe(&yes), self.describe(&no))
         };
         // A part of a `mut` copy that a branch leaves alone is that part itself.
-        let results = [(&yes, first_of_yes), (&no, first_of_no)].map(|(tree, first)| {
+        let mut results = [(&yes, first_of_yes), (&no, first_of_no)].map(|(tree, first)| {
             ids(tree).into_iter().map(|leaf| self.original_at(leaf, Id(first.0 - 1))).collect::<Vec<_>>()
         });
+        let prints = tokens != [token; 2];
+        if prints {
+            for (results, own) in results.iter_mut().zip(tokens) {
+                results.push(own.unwrap_or_else(|| self.token()));
+            }
+        }
         let then = Branch { first: first_of_yes, results: &results[0] };
         let otherwise = Branch { first: first_of_no, results: &results[1] };
         let chosen = transform::cond(&mut self.graph, test, then, otherwise);
+        if prints {
+            self.trace.token = chosen.last().copied();
+        }
         self.with_nodes(&yes, &chosen)
     }
 

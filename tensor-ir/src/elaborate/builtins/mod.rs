@@ -2,6 +2,7 @@
 
 mod control;
 mod einsum;
+mod print;
 mod products;
 mod routines;
 mod shapes;

@@ -192,10 +192,19 @@ impl Elaborator<'_> {
         let (xs, length) = self.sequences(xs)?;
         let rows = self.placeholders(&xs, 1)?;
         let position = self.graph.placeholder(DType::I64, []);
-        let (ys, position) = self.trace_closure("vmap", (closure, vec![rows.clone()]), Some(position))?;
+        let ((ys, position), token) =
+            self.with_own_token(|this| this.trace_closure("vmap", (closure, vec![rows.clone()]), Some(position)))?;
         let ys = self.materialised(&ys)?;
-        let (xs, rows) = self.mapped(&xs, &rows, &length, position);
-        let results = transform::vmap(&mut self.graph, &length, &rows, &xs, &ids(&ys));
+        let ((mut xs, mut rows), mut roots) = (self.mapped(&xs, &rows, &length, position), ids(&ys));
+        if let Some(token) = token {
+            xs.push(self.row_tokens(&length));
+            rows.push(token.entry);
+            roots.push(token.exit);
+        }
+        let mut results = transform::vmap(&mut self.graph, &length, &rows, &xs, &roots);
+        if let Some(tokens) = results.pop_if(|_| token.is_some()) {
+            self.after_rows(tokens);
+        }
         // A result may be the very node that was mapped over, or another result.
         let results = self.stacked(&ys, &results)?;
         self.copied(&results)
@@ -206,18 +215,23 @@ impl Elaborator<'_> {
         let (initial, (xs, length)) = (self.materialised(initial)?, self.sequences(xs)?);
         let (carry, rows) = (self.placeholders(&initial, 0)?, self.placeholders(&xs, 1)?);
         let outside = self.graph.placeholder(DType::I64, []);
-        let (step, position) =
-            self.trace_closure("scan", (&rest[0], vec![carry.clone(), rows.clone()]), Some(outside))?;
+        let ((step, position), token) = self.with_own_token(|this| {
+            this.trace_closure("scan", (&rest[0], vec![carry.clone(), rows.clone()]), Some(outside))
+        })?;
         let Some([next, ys]) = step.sequence() else {
             refuse!(self, "the closure must give `(carry, y)`, but gives {}; `()` serves as `y`", self.describe(&step))
         };
-        let next = self.next_carry(&initial, next, outside)?;
+        let mut next = self.next_carry(&initial, next, outside)?;
         let ys = self.materialised(ys)?;
         let (xs, x) = self.mapped(&xs, &rows, &length, position);
-        let (first, reverse) = (ids(&initial), self.decided(&rest[1])?);
+        let (mut first, mut carry, reverse) = (ids(&initial), ids(&carry), self.decided(&rest[1])?);
+        if let Some(token) = token {
+            first.push(self.token());
+            carry.push(token.entry);
+            next.push(token.exit);
+        }
         let options = &ScanOptions { carries: first.len(), sequences: xs.len(), length, reverse, steps: Steps::All };
-        let parts =
-            ScanParts { options, initial: &first, xs: &xs, carry: &ids(&carry), x: &x, next: &next, ys: &ids(&ys) };
+        let parts = ScanParts { options, initial: &first, xs: &xs, carry: &carry, x: &x, next: &next, ys: &ids(&ys) };
         let fields = if let Value::None = rest[2] {
             self.graph.scan(parts)
         } else {
@@ -227,6 +241,9 @@ impl Elaborator<'_> {
             }
             transform::scan_in_pieces(&mut self.graph, parts, &size)
         };
+        if token.is_some() {
+            self.trace.token = Some(fields[first.len() - 1]);
+        }
         let results =
             vec![self.with_nodes(&initial, &fields[..first.len()])?, self.stacked(&ys, &fields[first.len()..])?];
         self.group(Kind::Tuple, results)
@@ -246,26 +263,6 @@ impl Elaborator<'_> {
         };
         // A part of a `mut` carry that the step leaves alone is that part itself, and need not be saved for a gradient.
         Ok(ids(&next).into_iter().map(|next| self.original_at(next, outside)).collect())
-    }
-
-    fn print(&mut self, tree: &Value, label: &Value) -> Outcome<Value> {
-        if let Some(closure) = self.trace.closures.last() {
-            refuse!(
-                self,
-                "nothing can be printed inside the closure of `{}`; print its result",
-                closure.transformation
-            );
-        }
-        let (tree, mut named) = (self.materialised(tree)?, Vec::new());
-        let label = if let Value::Text(label) = label { &**label } else { "" };
-        self.named_leaves(&tree.clone().into(), label, false, &mut named);
-        for ((path, _), leaf) in named.into_iter().zip(leaves(&tree)) {
-            let own = self.graph[leaf.id].origin.name.clone().filter(|_| label.is_empty());
-            let stored = self.stored(leaf);
-            let printed = self.graph.add_like(Op::Print(own.unwrap_or_else(|| path.into())), &[stored]);
-            self.trace.effects.push(printed);
-        }
-        Ok(Value::unit())
     }
 
     /// The leaves of several trees side by side: all of them, or only the `trained` ones.

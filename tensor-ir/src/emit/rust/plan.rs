@@ -1,6 +1,6 @@
 //! A plan as static Rust data.
 
-use tensor_abi::{Address, Attention, Axis, Counted, Driver, Matrix, Plan, Register, Step};
+use tensor_abi::{Address, Attention, Axis, Counted, Driver, Enclosing, Inspected, Matrix, Plan, Register, Step};
 
 fn list<T>(items: &[T], separator: &str, each: impl Fn(&T) -> String) -> String {
     format!("rt::List::Static(&[{}])", items.iter().map(each).collect::<Vec<_>>().join(separator))
@@ -64,13 +64,12 @@ fn step(step: &Step) -> String {
             launch.finish
         ),
         Step::Inspect(inspect) => format!(
-            "rt::Step::Inspect(rt::Inspect {{ probe: rt::Probe::{:?}, data: {}, dtype: rt::DType::{:?}, shape: {}, \
-             label: {} }})",
+            "rt::Step::Inspect(rt::Inspect {{ probe: rt::Probe::{:?}, value: {}, operands: {}, loops: {}, notes: {} }})",
             inspect.probe,
-            address(&inspect.data),
-            inspect.dtype,
-            registers(&inspect.shape),
-            text(&inspect.label)
+            inspected(&inspect.value),
+            list(&inspect.operands, ", ", inspected),
+            list(&inspect.loops, ", ", enclosing),
+            text(&inspect.notes)
         ),
         Step::Repeat { count, counted, body } => {
             let counted = option(counted, |Counted { number, counting, label }| {
@@ -80,6 +79,15 @@ fn step(step: &Step) -> String {
             format!("rt::Step::Repeat {{ count: {count}, counted: {counted}, body: {} }}", lines(body, self::step))
         }
     }
+}
+
+fn inspected(Inspected { data, dtype, shape, label }: &Inspected) -> String {
+    let (data, shape, label) = (address(data), registers(shape), text(label));
+    format!("rt::Inspected {{ data: {data}, dtype: rt::DType::{dtype:?}, shape: {shape}, label: {label} }}")
+}
+
+fn enclosing(Enclosing { depth, reversed, label }: &Enclosing) -> String {
+    format!("rt::Enclosing {{ depth: {depth}, reversed: {reversed:?}, label: {} }}", text(label))
 }
 
 fn address(Address { base, offset, strides }: &Address) -> String {

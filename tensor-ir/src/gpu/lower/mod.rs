@@ -25,7 +25,7 @@ use super::tiles::Engine;
 use crate::dim::Dim;
 use crate::fuse::{Group, Kind, Placement, Region, SlotOffset, Stage, Storage};
 use crate::graph::{Callee, Function, Grid, Id, Op};
-use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, inspection_label, value_name};
+use crate::lower::{Code, Launch, Locator, Lowering, Pointer, cost, value_name};
 use crate::options::Precision;
 use crate::routines::argsort::Argsort;
 use crate::routines::attention::AttentionOptions;
@@ -208,7 +208,7 @@ impl Lowering for GpuLowering<'_> {
         }
         let (count, first_added) = (self.function.graph[node].count(), self.workspace.0.len());
         let check = check::Check { number: self.checks.len(), node, indices, count, bound, ignore: *ignore };
-        self.checks.push(inspection_label(&self.function.graph, probe, node));
+        self.checks.push(crate::compile::labels::value(&self.function.graph, node));
         self.protected = self.function.inputs.iter().map(|input| input.mutable).collect();
         let built = check.launches(self.context, &mut self.workspace);
         Some(built.into_iter().map(|built| self.shader(built, first_added)).collect())

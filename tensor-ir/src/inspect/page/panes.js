@@ -1,20 +1,4 @@
-// Builds the header and the five panes, and records what each thing in them stands for.
-
-const { launches } = data.kernels;
-const inWords = (kind) => (kind === "product" ? "matmul" : kind);
-const pane = (id) => document.getElementById(id);
-const lineKey = (file, line) => `${file}:${line}`;
-const linesOf = (launch) => launch.lines.map(({ file, line }) =>
-  lineKey(data.files.findIndex(({ name }) => name === file), line));
-
-/** For each element that can be chosen: `{ line }`, `{ node }`, `{ launch }` or `{ kernel }`. */
-const meanings = new Map();
-
-function linked(item, meaning) {
-  item.classList.add("linked");
-  meanings.set(item, meaning);
-  return item;
-}
+// Builds the header and the panes, and records what each thing in them stands for.
 
 function buildHeader() {
   const { function: name, sizes, flops, bytes, kernels } = data.kernels;
@@ -28,6 +12,7 @@ function buildHeader() {
     ["arithmetic", quantity(flops, "FLOP")],
     ["memory traffic", quantity(bytes, "B")],
     ["workspace", quantity(data.memory.workspace, "B")],
+    ...(isMeasured ? [["measured, a call", duration(totalCost)]] : []),
     ...(assumed ? [["sizes assumed", assumed]] : []),
   ];
   filled(pane("totals"), totals.map(([term, value]) => element("div", "", element("dt", "", term), element("dd", "", value))));
@@ -64,36 +49,6 @@ function buildGraphs() {
     return [stage, filled(element("div", "listing"), folded(rows, keys, 40, "lines"))];
   });
   tabs(pane("graph"), views, "optimized");
-}
-
-function launchCard(launch, number, most) {
-  const cost = (key, unit) => element("div", "",
-    quantity(launch[key], unit) + (launch.formulas.repeats === 1 ? "" : ` × ${launch.formulas.repeats}`),
-    element("div", "bar", styled(element("div"), { width: percent(launch[key] * launch.repeats, most[key]) })));
-  const lines = launch.lines.map(({ line }) => line);
-  const title = element("h3", "", element("span", "comment", number), inWords(launch.kind),
-    ...launch.phases.map((phase) => element("span", `mark ${phase}`)),
-    element("small", "", lines.length ? `${lines.length > 1 ? "lines" : "line"} ${lines.join(", ")}` : ""));
-  const operators = Object.entries(launch.operators).map(([name, count]) => (count > 1 ? `${name}×${count}` : name));
-  const boundaries = launch.boundaries.map(({ name, producer, reason }) => {
-    const link = element("button", "", `${name} from ${producer}`);
-    meanings.set(link, { launch: producer, link: true });
-    return element("p", "boundary", link, `: ${reason}`);
-  });
-  const card = element("article", `launch ${launch.phases.at(-1) ?? ""}`, title,
-    element("div", "shape", launch.shape),
-    element("div", "operators", operators.join(" ") || "copy"),
-    element("div", "costs", cost("flops", "FLOP"), cost("bytes", "B")), ...boundaries);
-  return linked(card, { launch: number });
-}
-
-function buildLaunches() {
-  const greatest = (key) => launches.reduce((most, launch) => Math.max(most, launch[key] * launch.repeats), 0);
-  const most = { flops: greatest("flops"), bytes: greatest("bytes") };
-  const cards = launches.map((launch, number) => launchCard(launch, number, most));
-  const keys = launches.map((launch) => [launch.kernel, launch.flops, ...linesOf(launch)].join());
-  filled(pane("launches").querySelector(".body"), folded(cards, keys, 4, "launches"));
-  pane("launches").querySelector("nav").append("and why fusion stopped");
 }
 
 /** A listing in which each kernel's code begins at an unindented line that has its number. */

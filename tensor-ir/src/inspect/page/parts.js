@@ -4,6 +4,18 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const PHASES = ["forward", "backward", "update"];
 
+const pane = (id) => document.getElementById(id);
+const lineKey = (file, line) => `${file}:${line}`;
+
+/** For each element that can be chosen: `{ line }`, `{ node }`, `{ launch }` or `{ kernel }`. */
+const meanings = new Map();
+
+function linked(item, meaning) {
+  item.classList.add("linked");
+  meanings.set(item, meaning);
+  return item;
+}
+
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
@@ -29,6 +41,11 @@ function quantity(amount, unit) {
   let scale = 0;
   for (; amount >= 999.5 && scale < 5; scale++) amount /= 1000;
   return `${scale ? amount.toPrecision(3) : Math.round(amount)} ${" kMGTP"[scale].trim()}${unit}`;
+}
+
+function duration(seconds) {
+  const [scale, unit] = [[1, "s"], [1e3, "ms"], [1e6, "µs"]].find(([scale]) => seconds * scale >= 0.9995) ?? [1e9, "ns"];
+  return `${seconds ? (seconds * scale).toPrecision(3) : 0} ${unit}`;
 }
 
 const KEYWORDS = "as const else fn for if impl in let mod mut pub return self static struct type unsafe use while " +
@@ -120,8 +137,7 @@ function reveal(pane) {
   const lit = [...pane.querySelectorAll(".lit")].filter((item) => !item.closest("[hidden]"));
   const target = lit.find((item) => !item.closest("details:not([open])")) ?? lit[0];
   if (!target) return;
-  const fold = target.closest("details");
-  if (fold) fold.open = true;
+  for (let fold = target.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
   const body = pane.querySelector(".body");
   const top = target.getBoundingClientRect().top - body.getBoundingClientRect().top;
   if (top < 0 || top > body.clientHeight * 0.6) body.scrollTop += top - body.clientHeight * 0.12;

@@ -88,7 +88,6 @@ fn maps() {
         let less = g.map(Lt, x);
         g.map(Select, &[less, x[0], x[1]])
     });
-    check(&[&[3]], &|g, x| g.add_like(Op::Print("x".into()), x));
 }
 
 #[test]

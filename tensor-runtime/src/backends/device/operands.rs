@@ -4,7 +4,7 @@ use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use core::slice;
 use std::vec::Vec;
 
-use tensor_abi::{Access, Base, DType, Inspect, Leaf};
+use tensor_abi::{Access, Address, Base, DType, Inspect, Inspected, Leaf};
 
 use super::{Device, Memory};
 use crate::error::Result;
@@ -128,26 +128,32 @@ impl<'a> Operands<'a> {
         Ok(())
     }
 
-    /// Runs a step on the host's copy of its tensor, if that is an argument which is only read. That costs no copy.
-    pub fn inspect_argument(self, step: &Inspect, cursor: &Cursor<'_>) -> Option<Result<()>> {
-        let Base::Leaf(leaf) = step.data.base else { return None };
-        let leaf = leaf as usize;
-        (self.frame.plan.leaves[leaf].access == Access::Read).then(|| {
-            self.resident(leaf).map_or(Ok(()), Resident::fetch)?;
-            let start = with_exposed_provenance::<u8>(self.frame.addresses[leaf] as usize);
-            // SAFETY: the host's copy of the leaf is up to date.
-            unsafe { probe::inspect(step, cursor.sizes, start.wrapping_offset(cursor.offset(&step.data) as isize)) }
-        })
-    }
-
-    /// Runs a step on a copy of its tensor, which lies at `offset` in `memory`.
-    pub fn inspect_copy(self, step: &Inspect, cursor: &Cursor<'_>, memory: &Memory, offset: usize) -> Result<()> {
-        let count = step.shape.iter().map(|&extent| cursor.size(extent)).fold(1, i64::saturating_mul);
-        let copy = Buffer::zeroed((count as usize).saturating_mul(step.dtype.size()))?;
-        // SAFETY: the buffer is this function's own, and then holds the step's elements.
-        unsafe {
-            self.device.read(memory, offset, step.dtype, slice::from_raw_parts_mut(copy.start(), copy.capacity()))?;
-            probe::inspect(step, cursor.sizes, copy.start())
-        }
+    /// Runs a step on the host. It reads the host's copy of an argument that is only read, and otherwise a copy of
+    /// what lies at the memory and offset that `locate` gives.
+    pub fn inspect<'m>(
+        self,
+        step: &Inspect,
+        cursor: &Cursor<'_>,
+        locate: impl Fn(&Address) -> (&'m Memory, usize),
+    ) -> Result<()> {
+        let mut copies = Vec::new();
+        let fetch = |tensor: &Inspected| {
+            if let Base::Leaf(leaf) = tensor.data.base
+                && self.frame.plan.leaves[leaf as usize].access == Access::Read
+            {
+                self.resident(leaf as usize).map_or(Ok(()), Resident::fetch)?;
+                let start = with_exposed_provenance::<u8>(self.frame.addresses[leaf as usize] as usize);
+                return Ok(start.wrapping_offset(cursor.offset(&tensor.data) as isize));
+            }
+            let copy = Buffer::zeroed(probe::count(tensor, cursor).saturating_mul(tensor.dtype.size()))?;
+            let ((memory, offset), start) = (locate(&tensor.data), copy.start());
+            // SAFETY: the buffer is this function's own.
+            self.device
+                .read(memory, offset, tensor.dtype, unsafe { slice::from_raw_parts_mut(start, copy.capacity()) })?;
+            copies.push(copy);
+            Ok(start.cast_const())
+        };
+        // SAFETY: each address is that of an argument whose copy on the host is up to date, or of one of `copies`.
+        unsafe { probe::inspect(step, cursor, fetch) }
     }
 }

@@ -56,10 +56,7 @@ impl Units {
         let outcome = walk(plan, frame.sizes, 0, &mut |step, cursor| {
             let mut resolver = Resolver { cursor, leaves, workspace: &memory };
             match step {
-                Visit::Inspect(step) => operands.inspect_argument(step, cursor).unwrap_or_else(|| {
-                    let (memory, offset) = resolver.of(&step.data);
-                    operands.inspect_copy(step, cursor, memory, offset)
-                }),
+                Visit::Inspect(step) => operands.inspect(step, cursor, |address| resolver.of(address)),
                 Visit::Read(address, number) => {
                     let (memory, offset) = resolver.of(address);
                     device.read_count(memory, offset).map(|found| *number = found)

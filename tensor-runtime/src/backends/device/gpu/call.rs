@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::vec::Vec;
 
-use tensor_abi::{Launch, Step};
+use tensor_abi::{Address, Launch, Step};
 use tensor_ir::gpu::{Kernel, OnHost};
 use tensor_ir::program::Program;
 
@@ -152,7 +152,7 @@ impl Programs {
         let operands = unsafe { Operands::new(device, frame) };
         for &at in &loaded.early_checks {
             if let Step::Inspect(step) = &plan.steps[at] {
-                operands.inspect_argument(step, &Cursor::new(&layout.sizes)).transpose()?;
+                operands.inspect(step, &Cursor::new(&layout.sizes), |_| unreachable!("it checks an argument"))?;
             }
         }
         operands.place(&mut workspace.placed)?;
@@ -269,7 +269,7 @@ impl Run<'_> {
                 commands.clear();
                 // What follows a failed check is not worth looking at, and could keep a loop going for ever.
                 let check = || status.as_ref().map_or(Ok(()), |status| status.check());
-                let locate = |address| {
+                let locate = |address: &Address| {
                     let place =
                         layout.place(&loaded.parts, address, layout.inspected(program, address, cursor), cursor);
                     (&self.memories[place.memory], place.offset.max(0) as usize)
@@ -283,10 +283,7 @@ impl Run<'_> {
                     Visit::Launch(_) => Ok(()),
                     Visit::Inspect(step) => {
                         check()?;
-                        operands.inspect_argument(step, cursor).unwrap_or_else(|| {
-                            let (memory, offset) = locate(&step.data);
-                            operands.inspect_copy(step, cursor, memory, offset)
-                        })
+                        operands.inspect(step, cursor, locate)
                     }
                     Visit::Read(address, number) => {
                         check()?;

@@ -34,7 +34,7 @@ pub(super) struct Loaded {
 /// Whether a step outside any loop checks the indices of an argument that is only read.
 pub(super) fn is_early_check(plan: &Plan, step: &Inspect) -> bool {
     matches!(step.probe, Probe::Indices { .. })
-        && matches!(step.data.base, Base::Leaf(leaf) if plan.leaves[leaf as usize].access == Access::Read)
+        && matches!(step.value.data.base, Base::Leaf(leaf) if plan.leaves[leaf as usize].access == Access::Read)
 }
 
 pub(crate) struct Programs {

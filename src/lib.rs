@@ -97,6 +97,12 @@ pub mod prelude {
 /// # Ok::<(), tensor_dsl::Error>(())
 /// ```
 ///
+/// # Modules
+///
+/// `use super::layers::Small;` in a block imports a `pub` item of another block, in this crate or another, by the path
+/// of the Rust module that holds that block. An imported struct keeps its Rust type. `mod` divides a block, and reads
+/// `.tensor` files. In a `mod`, or after `#![module]`, a `pub fn` serves other modules and becomes no Rust function.
+///
 /// # Dev builds
 ///
 /// Emitted kernels are about a hundred times slower unoptimised. So with `debug_assertions` and the feature `eager` the
@@ -119,9 +125,9 @@ macro_rules! tensor {
 macro_rules! __by_profile {
     ($($block:tt)*) => {
         #[cfg(debug_assertions)]
-        $crate::__expand! { $crate::emitted; dev; $($block)* }
+        $crate::__expand! { $crate; dev; [] $($block)* }
         #[cfg(not(debug_assertions))]
-        $crate::__expand! { $crate::emitted; release; $($block)* }
+        $crate::__expand! { $crate; release; [] $($block)* }
     };
 }
 
@@ -130,5 +136,5 @@ macro_rules! __by_profile {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __by_profile {
-    ($($block:tt)*) => { $crate::__expand! { $crate::emitted; release; $($block)* } };
+    ($($block:tt)*) => { $crate::__expand! { $crate; release; [] $($block)* } };
 }

@@ -11,6 +11,7 @@ pages! {
     define_by_run: "docs/define-by-run.md",
     embedded: "docs/embedded.md",
     files: "docs/files.md",
+    modules: "docs/modules.md",
     precision: "docs/precision.md",
     readme: "README.md",
     rust: "docs/rust.md",

@@ -257,3 +257,131 @@ mod library_layers {
         assert_eq!(tag(&model, &Tensor::ones([5, 1, 2])).unwrap().shape(), [5, 1, 3]);
     }
 }
+
+mod imports {
+    use tensor_dsl::prelude::*;
+
+    pub mod layers {
+        tensor_dsl::tensor! {
+            const T: usize = 2;
+
+            pub struct Small {
+                fc: Linear<T, T> = ones(),
+            }
+
+            impl Small {
+                fn forward(&self, x: f32[B, T]) -> f32[B, T] {
+                    self.fc(x)
+                }
+            }
+
+            pub mod blocks {
+                pub const GAIN: f32 = 3.0;
+
+                pub struct Gain<N> {
+                    by: f32[N] = GAIN,
+                }
+
+                pub fn test(gain: &Gain<N>, x: Tensor) -> Tensor {
+                    gain.by * x
+                }
+            }
+        }
+    }
+
+    mod first {
+        tensor_dsl::tensor! {
+            use super::layers::blocks::*;
+            pub use super::layers::Small as Model;
+
+            pub fn run(model: &Model, gain: &Gain<2>, x: f32[T, 2]) -> _ {
+                gain.test(model(x))
+            }
+        }
+    }
+
+    // It knows `Small` only through `first`, and then through the block beside it.
+    tensor! {
+        use first::Model;
+        use layers::blocks;
+
+        pub struct Outer {
+            inner: Model,
+        }
+
+        pub fn head(outer: &Outer) -> Linear<2, 2> {
+            outer.inner.fc
+        }
+
+        pub fn total(gains: &[blocks::Gain<3>; 2]) -> f32 {
+            gains[0].by.sum() + gains[1].by.sum()
+        }
+    }
+
+    tensor! {
+        #![aot]
+        use self::Outer;
+
+        pub fn bias(outer: &Outer) -> f32 {
+            outer.inner.fc.bias[0]
+        }
+    }
+
+    mod sibling {
+        tensor_dsl::tensor! {
+            use crate::imports::layers::blocks::Gain;
+
+            pub type Three = Gain<3>;
+        }
+    }
+
+    // Plain blocks keep types of their own, so each may have its own `impl`s.
+    impl layers::Linear_2_2 {
+        fn width(&self) -> usize {
+            self.bias.len()
+        }
+    }
+
+    #[test]
+    fn an_imported_struct_keeps_its_rust_type() {
+        let mut rng = Rng::seed(0);
+        let outer = Outer { inner: layers::Small::init(&mut rng) };
+        let found = first::run(&outer.inner, &first::Gain_2::init(&mut rng), &[[1.0, 2.0]; 3]).unwrap();
+        assert_eq!(found, Tensor::from([[4.0 * layers::blocks::GAIN; 2]; 3]));
+        assert_eq!((head(&outer).unwrap().width(), bias(&outer).unwrap()), (2, 1.0));
+    }
+
+    #[test]
+    fn a_parameter_takes_the_same_instance_from_a_block_that_it_does_not_import() {
+        let gain = sibling::Three::init(&mut Rng::seed(0));
+        assert_eq!(total(&[gain.clone(), gain]).unwrap(), 18.0);
+    }
+
+    #[test]
+    fn a_block_in_a_function_imports_too() {
+        use layers as local;
+        tensor! {
+            use local::Small;
+
+            pub fn weight(small: &Small) -> f32 {
+                small.fc.weight.sum()
+            }
+        }
+        assert_eq!(weight(&layers::Small::init(&mut Rng::seed(0))).unwrap(), 4.0);
+    }
+
+    /// Blocks of the same text do not collide, and nor do names that Rust has macros for.
+    macro_rules! twice {
+        ($($name:ident)*) => {$(
+            mod $name {
+                tensor_dsl::tensor! { pub struct Debug<N> {} pub const N: usize = 1; pub fn test() {} }
+
+                #[test]
+                fn runs() {
+                    assert_eq!((test().is_ok(), N), (true, 1));
+                }
+            }
+        )*};
+    }
+    twice!(one two);
+}

@@ -43,9 +43,7 @@ fn execute(command: Command) -> Result {
 }
 
 fn check(module: &Module) -> Result {
-    // What fails here is reported by the check of the whole.
-    let functions: Vec<_> = module.function_names().iter().filter_map(|name| module.function(name).ok()).collect();
-    warn(functions.iter().flat_map(|function| function.warnings().unwrap_or_default()));
+    warn(&module.warnings());
     Ok(module.check()?)
 }
 

@@ -1,21 +1,23 @@
 //! Expands one block: elaborates it, reports its mistakes, and gathers what it defines into a module.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{format_ident, quote, quote_spanned};
-use tensor_ir::elaborate::{Constant, Entry, Include, Interface, Literal, Module, SourceFile};
+use tensor_ir::elaborate::{Entry, Imports, Include, Interface, Module, SourceFile, Struct};
 use tensor_ir::options::Options;
 use tensor_ir::syntax::{self, Diagnostic, SpanId};
 
+use crate::exports::{Exports, block_key, type_name};
 use crate::files::Files;
 use crate::functions::{Parts, short_name};
 use crate::names::Scope;
+use crate::namespaces::{Namespaces, constant};
 use crate::request::Request;
 use crate::text::Text;
-use crate::types::{Types, docs, float, written};
-use crate::{dump, functions, structs};
+use crate::types::{Types, docs, written};
+use crate::{dump, functions, imports, structs, surroundings};
 
 /// With the value `aot`, a dev build emits kernels too. The runtime reads the same variable to choose them.
 const BACKEND_VARIABLE: &str = "TENSOR_BACKEND";
@@ -23,6 +25,10 @@ const BACKEND_VARIABLE: &str = "TENSOR_BACKEND";
 struct Block {
     rt: TokenStream,
     text: Text,
+    root: SourceFile,
+    imports: Imports,
+    /// The Rust type of each struct that is taken over from an imported block, by its key.
+    adopted: BTreeMap<u64, TokenStream>,
     module: Module,
     interface: Interface,
     /// The name of the module that holds the block's items, and of the static that holds its text.
@@ -31,21 +37,27 @@ struct Block {
 }
 
 pub fn expand(request: Request) -> TokenStream {
-    let text = Text::new(request.items);
-    let module = Module::from_text(&text.file, &text.text, &mut Files);
-    let interface = module.interface();
+    let (text, imports) = (Text::new(request.items.clone()), imports::merged(&request.answers));
+    let root = SourceFile { key: block_key(&text).into(), name: (&*text.file).into(), text: (&*text.text).into() };
+    let mut module = Module::from_block(&root, &imports, &mut Files { rust_file: text.path.as_deref() });
+    if let Some((path, span)) = module.unlinked() {
+        return imports::ask(&request, path, place(&module, &text, span.first), place(&module, &text, span.last));
+    }
+    module.set_rust_constants(surroundings::rust_constants(&text));
+    let mut interface = module.interface();
+    let adopted = adopt(imports::types(&request.answers), &mut interface);
     let wanted = !request.may_defer || std::env::var_os(BACKEND_VARIABLE).is_some_and(|backend| backend == "aot");
     let mut hasher = DefaultHasher::new();
     (&text.file, &text.text).hash(&mut hasher);
     let hidden = format_ident!("__tensor_{:016x}", hasher.finish());
     let emit = wanted && interface.diagnostics.is_empty();
-    let block = Block { rt: request.runtime, text, module, interface, hidden, emit };
+    let krate = &request.krate;
+    let block = Block { rt: quote!(#krate::emitted), text, root, imports, adopted, module, interface, hidden, emit };
 
     let mistakes = block.interface.diagnostics.iter().map(|mistake| block.report(mistake));
-    let mut warnings: Vec<_> = block.interface.functions.iter().flat_map(|entry| &entry.warnings).collect();
-    warnings.sort_by_key(|warning| warning.span);
-    warnings.dedup_by_key(|warning| warning.span);
-    let warnings = warnings.into_iter().map(|each| warning(block.place(each.span.first), &block.message(each)));
+    let warnings = block.interface.warnings.iter();
+    let warnings =
+        warnings.map(|each| warning(block.place(each.site.unwrap_or(each.span).first), &block.message(each)));
     let variables = request.may_defer.then_some(BACKEND_VARIABLE).into_iter().chain([dump::VARIABLE]);
     let variables = variables.chain(block.module.includes().iter().filter_map(|include| include.variable.as_deref()));
     let items = block.items();
@@ -58,6 +70,33 @@ pub fn expand(request: Request) -> TokenStream {
     }
 }
 
+/// Of the Rust types that imported blocks offer, those that this one takes. Only the block that makes a type can give it
+/// methods, so for a method it makes a twin where that is possible, and otherwise reports the method.
+fn adopt(mut offered: BTreeMap<u64, TokenStream>, interface: &mut Interface) -> BTreeMap<u64, TokenStream> {
+    interface.functions.retain(|Entry { signature, .. }| {
+        let Some(owner) = signature.owner.as_ref().filter(|owner| offered.contains_key(&owner.key)) else {
+            return true;
+        };
+        if owner.may_have_twins {
+            offered.remove(&owner.key);
+        } else {
+            let cure = "drop the `pub`, or move the function out of the `impl`";
+            let message =
+                format!("`{}` belongs to another block, so it can get no Rust method here; {cure}", owner.spelling);
+            interface.diagnostics.push(Diagnostic::new(signature.span, message));
+        }
+        owner.may_have_twins
+    });
+    offered
+}
+
+/// The token in the block: itself, or the `include!`, `mod` or `use` that led to its file.
+fn place(module: &Module, text: &Text, token: SpanId) -> Span {
+    let sources = module.sources();
+    let location = sources.location(sources.included_by(token).unwrap_or(token));
+    text.span_at((location.line, location.column))
+}
+
 impl Block {
     /// Everything but constants lives in a module. What the user named is imported by name; the rest comes through a
     /// glob, so that it gives way to the user's own Rust items and two blocks may both use `Linear_784_256`.
@@ -65,7 +104,8 @@ impl Block {
         let (Interface { functions, structs, aliases, constants, .. }, rt) = (&self.interface, &self.rt);
         let structs = || structs.iter().filter(|instance| !instance.is_rng);
         let type_names = structs().map(|instance| &*instance.name).chain(aliases.iter().map(|alias| &*alias.name));
-        let types = Types { rt, names: Scope::new(type_names) };
+        let (names, adopted) = (&Scope::new(type_names), &self.adopted.keys().copied().collect::<HashSet<_>>());
+        let types = Types { rt, names, adopted, takes_twins: !self.imports.links.is_empty(), up: quote!() };
         let owner = |entry: &Entry| entry.signature.owner.as_ref().map(|owner| owner.name.clone());
         let scope_of = |wanted: &Option<String>| {
             let owned = functions.iter().filter(|entry| owner(entry) == *wanted);
@@ -98,8 +138,10 @@ impl Block {
         for instance in structs() {
             let place = instance.span.map_or_else(Span::call_site, |span| self.place(span.first));
             let methods = scopes.entry(Some(instance.name.clone())).or_insert_with_key(scope_of);
-            inside.extend(structs::define(instance, place, &types, methods));
-            if !self.is_derived(&instance.name) {
+            if types.defines(instance) {
+                inside.extend(structs::define(instance, place, &types, methods));
+            }
+            if self.is_named(instance) {
                 let name = types.names.user(&instance.name, place);
                 outside.extend(quote!(pub use #hidden::#name;));
             }
@@ -111,7 +153,9 @@ impl Block {
             outside.extend(quote!(pub use #hidden::#name;));
         }
         let scope = Scope::new(constants.iter().map(|constant| &*constant.name));
-        outside.extend(constants.iter().map(|constant| self.constant(constant, &scope, &types)));
+        outside.extend(constants.iter().map(|each| constant(each, self.place(each.span.first), &scope, &types)));
+        self.add_adopted(&types, &mut inside, &mut outside);
+        self.add_modules(&types, &mut inside, &mut outside);
         quote! {
             #[allow(clippy::all, clippy::nursery, clippy::pedantic)]
             mod #hidden {
@@ -122,6 +166,61 @@ impl Block {
             pub use #hidden::*;
             #outside
         }
+    }
+
+    fn imported_trait(&self) -> Ident {
+        format_ident!("{}_Imported", self.hidden)
+    }
+
+    /// Names the types of imported blocks. Their paths hold only where the block stands, which may be in a function that
+    /// no path from a module can enter. So they are written there, as the items of a trait.
+    fn add_adopted(&self, types: &Types, inside: &mut TokenStream, outside: &mut TokenStream) {
+        if self.adopted.is_empty() {
+            return;
+        }
+        let (hidden, imported, paths) = (&self.hidden, self.imported_trait(), self.adopted.values());
+        let items: Vec<Ident> = self.adopted.keys().map(|&key| type_name(key)).collect();
+        inside.extend(quote!(#[doc(hidden)] pub trait #imported { #(type #items;)* }));
+        outside.extend(quote!(impl #hidden::#imported for () { #(type #items = #paths;)* }));
+        for instance in self.interface.structs.iter().filter(|instance| self.adopted.contains_key(&instance.key)) {
+            // A struct with a name of its own is imported by Rust's `use`, which an alias here could make ambiguous.
+            let visibility = (instance.is_at_top || instance.may_have_twins).then(|| quote!(pub));
+            let (name, item) = (types.instance(instance), type_name(instance.key));
+            let docs = docs(&instance.docs, &format!("`{}`, as an imported block has it.", instance.spelling));
+            inside.extend(quote!(#docs #visibility type #name = <() as #imported>::#item;));
+        }
+    }
+
+    /// The Rust module of each `mod`, and what lets other blocks import.
+    fn add_modules(&self, types: &Types, inside: &mut TokenStream, outside: &mut TokenStream) {
+        let (Interface { structs, names, modules, .. }, hidden) = (&self.interface, &self.hidden);
+        if names.is_empty() && modules.is_empty() {
+            return;
+        }
+        let (imported, inner) = (self.imported_trait(), types.seen_through(&quote!(super::)));
+        let own = structs.iter().filter(|it| types.defines(it)).map(|it| (it.key, inner.instance(it)));
+        let adopted = self.adopted.keys().map(|&key| (key, type_name(key)));
+        let all = own.chain(adopted.map(|(key, item)| (key, quote!(<() as super::#imported>::#item))));
+        let exports = Exports::new(&self.root, self.module.includes(), &self.imports, all.collect());
+        inside.extend([exports.types(), exports.markers(0, names, &quote!())]);
+
+        // They lie one level down, where the glob does not make a private one public.
+        let (holder, mut defined) = (format_ident!("{hidden}_modules"), TokenStream::new());
+        let namespaces = Namespaces { types, exports: &exports, place: &|token| self.place(token) };
+        for module in modules {
+            let (docs, body) = (Namespaces::docs(module), namespaces.define(module, 2));
+            defined.extend(quote!(#docs pub mod #body));
+            let name = Scope::new([&*module.name]).user(&module.name, self.place(module.span.first));
+            let visibility = module.public.then(|| quote!(pub));
+            outside.extend(quote!(#visibility use #hidden::#holder::#name;));
+        }
+        inside.extend((!modules.is_empty()).then(|| quote!(pub(super) mod #holder { #defined })));
+    }
+
+    /// Whether a struct is imported by name. Two blocks of one Rust module may share the others.
+    fn is_named(&self, instance: &Struct) -> bool {
+        let stands_alone = self.imports.links.is_empty() && self.interface.modules.is_empty();
+        (instance.is_at_top || instance.span.is_none() && stands_alone) && !self.is_derived(&instance.name)
     }
 
     /// Whether a struct's name was made from its arguments: such a name appears nowhere in the source.
@@ -137,14 +236,22 @@ impl Block {
             Some(text) => quote!(::core::option::Option::Some(#text)),
             None => quote!(::core::option::Option::None),
         };
-        let includes = self.module.includes().iter().map(|Include { from, path, variable, file }| {
+        let includes = self.module.includes().iter().map(|Include { from, path, variable, is_module, file }| {
             let (from, variable) = (optional(from.as_deref()), optional(variable.as_deref()));
             let SourceFile { key, name, .. } = file;
             let (path, key, name) = (&**path, &**key, &**name);
             let text = quote!(::core::include_str!(#key));
-            quote!(#rt::Include { from: #from, path: #path, variable: #variable, key: #key, name: #name, text: #text })
+            quote! {
+                #rt::Include {
+                    from: #from, path: #path, variable: #variable, is_module: #is_module, key: #key, name: #name, text: #text
+                }
+            }
         });
-        quote!(static #hidden: #rt::Source = #rt::Source { name: #file, text: #text, includes: &[#(#includes),*] };)
+        let imports = self.imports.encode();
+        quote! {
+            static #hidden: #rt::Source =
+                #rt::Source { name: #file, text: #text, includes: &[#(#includes),*], imports: #imports };
+        }
     }
 
     /// A function's plan and kernels as the body of a module, if this build emits them.
@@ -161,35 +268,16 @@ impl Block {
         self.emit.then(|| tensor_ir::emit::rust(&program).parse().map_err(|error| format!("{error}"))).transpose()
     }
 
-    fn constant(&self, constant: &Constant, scope: &Scope, types: &Types) -> TokenStream {
-        let name = scope.user(&constant.name, self.place(constant.span.first));
-        let ty = constant.dtype.map_or_else(|| quote!(::core::primitive::usize), |dtype| types.element(dtype));
-        let value = match constant.value {
-            Literal::Int(value) => quote!(#value),
-            Literal::Float(value) => float(value),
-            Literal::Bool(value) => quote!(#value),
-        };
-        let value = match constant.dtype {
-            Some(dtype) if dtype.is_half() => quote!(#ty::from_f32_const(#value as ::core::primitive::f32)),
-            _ => quote!(#value as #ty),
-        };
-        let docs = docs(&constant.docs, "A constant of the `tensor!` block.");
-        quote!(#docs pub const #name: #ty = #value;)
-    }
-
-    /// The token in the block: itself, or the `include!` that led to its file.
     fn place(&self, token: SpanId) -> Span {
-        let sources = self.module.sources();
-        let location = sources.location(sources.included_by(token).unwrap_or(token));
-        self.text.span_at((location.line, location.column))
+        place(&self.module, &self.text, token)
     }
 
     fn report(&self, mistake: &Diagnostic) -> TokenStream {
-        let syntax::Span { first, last } = mistake.span;
+        let syntax::Span { first, last } = mistake.site.unwrap_or(mistake.span);
         error(self.place(first), self.place(last), &self.message(mistake))
     }
 
-    /// rustc can point only into Rust files, so a mistake in an included file brings its own quotation.
+    /// rustc can point only into this block, so a mistake in another, or in a file, brings its own quotation.
     fn message(&self, mistake: &Diagnostic) -> String {
         let sources = self.module.sources();
         let message = if sources.included_by(mistake.span.first).is_some() {
@@ -212,10 +300,12 @@ fn error(first: Span, last: Span, message: &str) -> TokenStream {
     quote_spanned!(last=> #path { #literal })
 }
 
-/// On stable Rust a macro can warn only by using something deprecated.
+/// On stable Rust a macro can warn only by using something deprecated. It stays a warning in a crate that denies them,
+/// which would otherwise stop building whenever a kind is added.
 fn warning(place: Span, message: &str) -> TokenStream {
     let name = Ident::new("tensor_warning", place);
     quote! {
+        #[warn(warnings, deprecated)]
         const _: () = {
             #[deprecated(note = #message)]
             const fn #name() {}

@@ -2,17 +2,21 @@
 
 mod block;
 mod dump;
+mod exports;
 mod files;
 mod functions;
+mod imports;
 mod names;
+mod namespaces;
 mod request;
 mod structs;
+mod surroundings;
 mod text;
 mod types;
 
 use proc_macro::TokenStream;
 
-/// Expands `RUNTIME_PATH; PROFILE; BLOCK…`, where the profile is `dev` or `release`.
+/// Expands `CRATE; PROFILE; [ANSWERS…] BLOCK…`, where the profile is `dev` or `release`.
 #[doc(hidden)]
 #[proc_macro]
 pub fn expand(input: TokenStream) -> TokenStream {

@@ -8,6 +8,7 @@ use proc_macro2::{Ident, Span};
 const UNSPELLABLE: [&str; 9] = ["_", "crate", "self", "Self", "super", "None", "Some", "Ok", "Err"];
 
 /// One Rust namespace. The user's names come first, and whatever would collide gains underscores.
+#[derive(Clone)]
 pub struct Scope {
     spellings: HashMap<String, String>,
     taken: HashSet<String>,
@@ -51,7 +52,7 @@ fn identifier(name: &str, place: Span) -> Ident {
 }
 
 /// With `_` for each character that Rust does not allow where it stands.
-fn lettered(name: &str) -> String {
+pub fn lettered(name: &str) -> String {
     let allowed = |at, letter| match at {
         0 => unicode_ident::is_xid_start(letter),
         _ => unicode_ident::is_xid_continue(letter),

@@ -22,7 +22,7 @@ pub fn define(instance: &Struct, place: Span, types: &Types, methods: &mut Scope
     let schema = Schema { rt, open_sizes: &instance.open_sizes };
     let leaves = instance.leaves.iter().map(|leaf| schema.leaf(leaf));
     let init = init(instance, rt, methods);
-    let visit = local("visit");
+    let (visit, key) = (local("visit"), instance.key);
     quote! {
         #docs
         #[derive(::core::fmt::Debug)]
@@ -42,6 +42,10 @@ pub fn define(instance: &Struct, place: Span, types: &Types, methods: &mut Scope
             fn visit_mut<'a>(&'a mut self, #visit: &mut dyn ::core::ops::FnMut(&'a mut #rt::AnyTensor)) {
                 #(#rt::Leaves::visit_mut(&mut self.#fields, #visit);)*
             }
+        }
+
+        impl #rt::Keyed for #name {
+            type Key = #rt::Key<#key>;
         }
 
         impl #rt::Tree for #name {

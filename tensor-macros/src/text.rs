@@ -2,6 +2,8 @@
 //!
 //! The front end reads this text both now and at run time, so every backend sees the same program.
 
+use std::path::PathBuf;
+
 use proc_macro2::{Delimiter, Group, Spacing, Span, TokenStream, TokenTree};
 use syn::{Expr, ExprLit, Lit, MetaNameValue};
 
@@ -11,6 +13,8 @@ pub type LineColumn = (u32, u32);
 pub struct Text {
     /// The Rust file that holds the block.
     pub file: String,
+    /// Where that file can be read, if anywhere.
+    pub path: Option<PathBuf>,
     pub text: String,
     /// Where each token starts in `text`, in order.
     starts: Vec<(LineColumn, Span)>,
@@ -22,10 +26,15 @@ pub struct Text {
 impl Text {
     pub fn new(tokens: TokenStream) -> Text {
         let first = tokens.clone().into_iter().next().map_or_else(Span::call_site, |token| token.span());
-        let mut text =
-            Text { file: first.unwrap().file(), text: String::new(), starts: Vec::new(), cursor: (1, 1), joint: false };
+        let (file, path) = (first.unwrap().file(), first.unwrap().local_file());
+        let mut text = Text { file, path, text: String::new(), starts: Vec::new(), cursor: (1, 1), joint: false };
         text.print(tokens);
         text
+    }
+
+    /// Where the first token starts, and where the last ends.
+    pub fn extent(&self) -> (LineColumn, LineColumn) {
+        (self.starts.first().map_or(self.cursor, |(start, _)| *start), self.cursor)
     }
 
     /// The last token that starts at or before `place`.

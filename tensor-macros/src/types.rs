@@ -1,5 +1,7 @@
 //! Spells the language's types in Rust: as stored in a struct, as an argument, and as a result.
 
+use std::collections::HashSet;
+
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::Index;
@@ -8,10 +10,17 @@ use tensor_ir::elaborate::{Passing, Struct, Type};
 
 use crate::names::Scope;
 
+#[derive(Clone)]
 pub struct Types<'a> {
     pub rt: &'a TokenStream,
     /// The block's structs and aliases.
-    pub names: Scope,
+    pub names: &'a Scope,
+    /// The keys of the structs whose Rust types are those of an imported block.
+    pub adopted: &'a HashSet<u64>,
+    /// Whether a parameter takes a struct's twins too. Only in a block that imports, since it costs deref coercion.
+    pub takes_twins: bool,
+    /// The path to the block's module, with its last `::`.
+    pub up: TokenStream,
 }
 
 /// How a value crosses between Rust and a program.
@@ -69,7 +78,31 @@ impl Types<'_> {
 
     pub fn instance(&self, instance: &Struct) -> TokenStream {
         let (rt, name) = (self.rt, self.names.user(&instance.name, Span::call_site()));
-        if instance.is_rng { quote!(#rt::Rng) } else { quote!(#name) }
+        let up = &self.up;
+        if instance.is_rng { quote!(#rt::Rng) } else { quote!(#up #name) }
+    }
+
+    /// The same types, for a module from which `up` leads to the block's.
+    pub fn seen_through(&self, up: &TokenStream) -> Self {
+        Types { up: up.clone(), ..self.clone() }
+    }
+
+    /// Whether this block makes the struct's Rust type.
+    pub fn defines(&self, instance: &Struct) -> bool {
+        !instance.is_rng && !self.adopted.contains(&instance.key)
+    }
+
+    /// The type of a parameter that is a whole tree.
+    fn taken(&self, ty: &Type) -> TokenStream {
+        match ty {
+            Type::Tuple(parts) => tuple(parts.iter().map(|part| self.taken(part))),
+            Type::Array(part, length) => array(self.taken(part), *length),
+            Type::Struct { instance, .. } if self.takes_twins && instance.may_have_twins => {
+                let (rt, own) = (self.rt, self.instance(instance));
+                quote!(impl #rt::Same<#own>)
+            }
+            _ => self.stored(ty),
+        }
     }
 
     /// The type of a field or an alias, in which every leaf is a `Tensor`.
@@ -108,7 +141,7 @@ impl Types<'_> {
             Form::Size | Form::Scalar(_) | Form::Scalars(..) => return self.result(ty),
             Form::Parts(parts) => return tuple(parts.iter().map(|part| self.argument(part, passing))),
             Form::Tensor(dtype, shape) => self.borrowed(bound, dtype, shape.as_deref()),
-            Form::Tree => self.stored(ty),
+            Form::Tree => self.taken(ty),
         };
         quote!(#borrow #borrowed)
     }

@@ -13,6 +13,7 @@ pub use crate::function::{Include, Source};
 pub use crate::run::{Code, workspace_bytes};
 pub use crate::schema::{Init, LeafSchema, Number, Schema};
 pub use crate::tree::Leaves;
+pub use crate::tree::twins::{Key, Keyed, Same};
 pub use crate::{__tensor_fft as fft, __tensor_if_std as if_std, __tensor_linalg as linalg, *};
 
 /// Keeps its items only if the runtime has the feature `std`.

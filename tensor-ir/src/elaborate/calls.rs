@@ -4,7 +4,7 @@ use super::control::{Binding, last_expression};
 use super::elaborator::{Callable, Elaborator, Exit, Frame, Outcome, repeat};
 use super::initialisers::is_initialiser;
 use super::places::{Access, Evaluated, Home};
-use super::scope::{Definition, LIBRARY};
+use super::scope::{Definition, LIBRARY, TOP};
 use super::spelling::{listed, suggest};
 use super::types::{Generic, Ty};
 use super::value::{Kind, Value};
@@ -89,19 +89,13 @@ impl<'m> Elaborator<'m> {
                         return self.call_routine(routine, &given).map(Evaluated::from);
                     }
                     self.trace.misnamed = !is_initialiser(&name.text);
-                    refuse!(self, "there is no function `{}`{}", name.text, suggest(&name.text, self.function_names()));
+                    refuse!(self, "there is no function `{}`{}", name.text, self.function_hint(&name.text, []));
                 }
             }
         }
         let callee = self.operand(callee)?;
         let given = self.arguments(None, arguments)?;
         self.invoke(callee, given)
-    }
-
-    fn function_names(&self) -> impl Iterator<Item = &'m str> + use<'m> {
-        let functions =
-            self.module.items(self.frame.file).filter(|found| matches!(found.item.kind, ItemKind::Function(_)));
-        functions.map(|found| &*found.item.name.text)
     }
 
     pub(super) fn method(
@@ -155,50 +149,13 @@ impl<'m> Elaborator<'m> {
                 };
                 known.extend(instance.iter().flat_map(|&id| self.instances[id].field_names()));
                 self.trace.misnamed = true;
-                let nearest = suggest(text, known.into_iter().chain(self.function_names()));
+                if let Some(id) = instance {
+                    self.refuse_private(&Ty::Struct(id), text)?;
+                }
+                let nearest = self.function_hint(text, known);
                 refuse!(self, "{} has no method `{text}`{methods}{nearest}", self.describe(&receiver.value))
             }
         }
-    }
-
-    /// The item of this name in an `impl` for `ty`, and the frame that the `impl` gives it.
-    pub(super) fn member(&mut self, ty: &Ty, name: &str) -> Outcome<Option<(Definition<'m>, Frame<'m>)>> {
-        for found in self.module.members(self.frame.file, name) {
-            if let Some(frame) = self.impl_frame(found, ty)? {
-                return Ok(Some((found, frame)));
-            }
-        }
-        Ok(None)
-    }
-
-    pub(super) fn member_names(&mut self, ty: &Ty) -> Vec<&'m str> {
-        let members = self.module.all_members().filter(|found| found.item.public || found.file != LIBRARY);
-        members
-            .filter(|&found| matches!(self.impl_frame(found, ty), Ok(Some(_))))
-            .map(|found| &*found.item.name.text)
-            .collect()
-    }
-
-    pub(super) fn impl_frame(&mut self, member: Definition<'m>, ty: &Ty) -> Outcome<Option<Frame<'m>>> {
-        let (Some(within), &Ty::Struct(id)) = (member.within, ty) else { return Ok(None) };
-        let instance = self.instances[id].clone();
-        let TypeKind::Named(target, arguments) = &within.target.kind else { return Ok(None) };
-        let Some(named) = self.module.lookup(member.file, &target.text) else { return Ok(None) };
-        let is_alias = matches!(named.item.kind, ItemKind::Alias(_));
-        if !is_alias && named.identity() != instance.definition.identity() {
-            return Ok(None);
-        }
-        let frame = Frame { inferred: [&member.item.generics, &within.generics], ..Frame::new(member.file) };
-        self.in_frame(frame, |this| {
-            let (actual, mut deferred) = (Generic::Type(ty.clone()), Vec::new());
-            if !(this.match_type(&within.target, &actual, &mut deferred)? && this.settle(deferred)?) {
-                return Ok(None);
-            } else if arguments.is_empty() && !is_alias {
-                this.frame.generics = instance.frame().generics;
-            }
-            this.frame.generics.push(("Self", actual));
-            Ok(Some(std::mem::take(&mut this.frame)))
-        })
     }
 
     /// Calls a closure, a function, a layer's `forward`, or each of a tuple of those.
@@ -222,8 +179,11 @@ impl<'m> Elaborator<'m> {
         let Some(ty) = callee.value.instance().map(Ty::Struct) else {
             refuse!(self, "{} cannot be called", self.describe(&callee.value))
         };
-        // The library calls what the user hands it, so the search is the user's.
-        let found = self.in_frame(Frame::new(0), |this| this.member(&ty, "forward"))?;
+        // The library calls what the user hands it, so the search is the user's. A layer can be called wherever it is
+        // seen, so its `forward` need not be `pub`.
+        let callers = self.calls.iter().rev().filter_map(|call| Some(call.callee?.file));
+        let user = [self.frame.file].into_iter().chain(callers).find(|&file| file != LIBRARY).unwrap_or(TOP);
+        let found = self.in_frame(Frame::new(user), |this| this.any_member(&ty, "forward"))?;
         let Some((found, frame)) = found else {
             let methods = listed(self.member_names(&ty));
             refuse!(self, "`{}` has no `forward`, so it cannot be called; its methods: {methods}", self.spell(&ty))
@@ -329,6 +289,20 @@ impl<'m> Elaborator<'m> {
             }
             this.at(span, |this| this.returned(function, result))
         })
+    }
+
+    /// Checks the number and the names of a call's arguments, without their values. `leading` counts the receiver.
+    pub(super) fn check_arguments(
+        &self,
+        found: Definition<'m>,
+        leading: usize,
+        written: &'m [Argument],
+    ) -> Outcome<()> {
+        let ItemKind::Function(function) = &found.item.kind else { return Ok(()) };
+        let names = std::iter::repeat_n(None, leading).chain(written.iter().map(|argument| argument.name.as_ref()));
+        let given = names.map(|name| Given { name, operand: Value::int(0).into() }).collect();
+        let given = if found.file == LIBRARY { self.listed_sizes(function, given)? } else { given };
+        self.slots(found, function, given).map(drop)
     }
 
     /// As in PyTorch, a shape that comes last needs no brackets: `x.reshape(B, -1)`.
@@ -512,7 +486,7 @@ fn borrow_in(ty: &TypeExpr) -> Option<bool> {
 }
 
 /// The library's name for one of the methods that Rust's numbers have.
-fn rust_spelling(name: &str) -> Option<&'static str> {
+pub(super) fn rust_spelling(name: &str) -> Option<&'static str> {
     Some(match name {
         "powi" | "powf" => "pow",
         "ln" => "log",

@@ -277,8 +277,7 @@ impl<'m> Elaborator<'m> {
         let allows = |call: &Call<'_>| matches!(call.callee.map(|callee| &callee.item.kind), Some(ItemKind::Function(own)) if own.allowed.contains(&lint));
         if !self.calls.iter().any(allows) && self.trace.warnings.iter().all(|known| known.span != self.span) {
             let mut warning = self.here(message);
-            let message = format!("`#[allow({})]` on the function silences this", lint.name());
-            warning.notes.push(Note { span: None, message });
+            warning.notes.push(lint.note());
             self.trace.warnings.push(warning);
         }
     }
@@ -295,7 +294,9 @@ impl<'m> Elaborator<'m> {
             let (name, from) = (&callee.item.name.text, self.module.sources.location(site.first));
             Note { span: None, message: format!("in `{name}`, as used on line {} of {}", from.line, from.file) }
         });
-        Diagnostic { span: self.span, message, notes: notes.collect() }
+        let is_root = |span: &Span| self.module.sources.included_by(span.first).is_none();
+        let site = self.calls.iter().rev().map(|call| call.site).find(is_root).filter(|_| !is_root(&self.span));
+        Diagnostic { span: self.span, message, notes: notes.collect(), site }
     }
 }
 

@@ -81,6 +81,14 @@ impl<'m> Elaborator<'m> {
         })
     }
 
+    /// Whether the signature of a function outside any `impl` would suit a `pub fn` of the top level.
+    pub(super) fn has_full_signature(&mut self, public: &Public<'m>) -> bool {
+        let definition = public.definition;
+        let frame = Frame { inferred: [&definition.item.generics, &[]], ..Frame::new(definition.file) };
+        let header = |this: &mut Self| this.enter(Some(definition), None, frame, |this| this.header(public));
+        self.afresh(definition.item.name.span, header).is_ok()
+    }
+
     fn header(&mut self, public: &Public<'m>) -> Outcome<Header> {
         let (function, mut header) = (public.function, Header::default());
         for generic in &public.definition.item.generics {

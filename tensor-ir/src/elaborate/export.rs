@@ -1,5 +1,6 @@
 //! Types as the host sees them: one named struct for each instance, with its symbolic sizes left open.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::elaborator::{Elaborator, Outcome};
 use super::quantized::quantization_of;
-use super::scope::LIBRARY;
+use super::scope::{LIBRARY, Space, TOP};
 use super::types::{Generic, InstanceId, Ty};
 use super::{Field, Struct, Type};
 use crate::dim::{Atom, Dim};
@@ -20,6 +21,15 @@ pub(super) struct Exports {
     /// The name and the docs of the `pub type` that names an instance.
     pub aliases: FxHashMap<InstanceId, (Arc<str>, String)>,
     taken: FxHashSet<String>,
+    identities: FxHashMap<InstanceId, Identity>,
+}
+
+/// What tells a type from the others, in whichever block it is written.
+#[derive(Clone, Copy)]
+struct Identity {
+    key: u64,
+    /// Whether the source that is being compiled declares any part of it.
+    is_own: bool,
 }
 
 /// The open sizes of an instance: the symbol that each becomes, and its value where the instance is used.
@@ -140,17 +150,84 @@ impl Elaborator<'_> {
         let (item, alias) = (instance.definition.item, self.exports.aliases.get(&id));
         let docs = alias.map(|(_, docs)| docs).filter(|docs| !docs.is_empty()).unwrap_or(&item.docs).clone();
         let mut name = self.rust_name(id);
-        let clashes = |name: &str| name != instance.name() && self.module.lookup(0, name).is_some();
+        let (module, definition) = (self.module, instance.definition);
+        let in_module = !matches!(module.scope(definition.file).module, TOP | LIBRARY);
+        let clashes = |name: &str| match module.lookup(TOP, name) {
+            Some(other) if in_module => other.identity() != definition.identity(),
+            other => other.is_some() && name != instance.name(),
+        };
         while self.exports.taken.contains(&name) || alias.is_none() && clashes(&name) {
             name.push('_');
         }
         self.exports.taken.insert(name.clone());
         let span = (instance.definition.file != LIBRARY).then_some(item.name.span);
         let (spelling, is_rng) = (instance.spelling.clone(), instance.is_library("Rng") && instance.declared.is_none());
-        let done = Arc::new(Struct { name, spelling, docs, span, is_rng, open_sizes, fields, leaves });
+        let is_at_top = alias.is_some()
+            || module.scope(definition.file).module == TOP
+            || in_module && module.binding(TOP, Space::Items, &name).is_some_and(|binding| binding.public);
+        let is_plain = instance.arguments.is_empty() && instance.declared.is_none() && definition.file != LIBRARY;
+        let Identity { key, is_own } = self.identity(&Ty::Struct(id));
+        let may_have_twins = !(is_own || is_plain || is_rng);
+        let done = Arc::new(Struct {
+            name,
+            spelling,
+            docs,
+            span,
+            key,
+            is_at_top,
+            may_have_twins,
+            is_rng,
+            open_sizes,
+            fields,
+            leaves,
+        });
         self.exports.structs.push(done.clone());
         self.exports.done.insert(id, done.clone());
         Ok(done)
+    }
+
+    fn identity(&mut self, ty: &Ty) -> Identity {
+        let (mut hasher, mut is_own) = (DefaultHasher::new(), false);
+        let mut parts = Vec::new();
+        std::mem::discriminant(ty).hash(&mut hasher);
+        match ty {
+            Ty::Tensor(..) => self.spell(ty).hash(&mut hasher),
+            Ty::Tuple(all) => parts.extend(all.iter().cloned()),
+            Ty::Array(element, length) => {
+                length.hash(&mut hasher);
+                parts.push((**element).clone());
+            }
+            Ty::Struct(id) if let Some(known) = self.exports.identities.get(id) => return *known,
+            Ty::Struct(id) => {
+                let instance = &self.instances[*id];
+                let file = instance.definition.file;
+                let unit = (file != LIBRARY).then(|| &self.module.units[self.module.files[file].unit]);
+                (unit.map(|unit| (&unit.key, file - unit.root)), instance.name()).hash(&mut hasher);
+                is_own = self.module.is_own(file);
+                for argument in &instance.arguments {
+                    match argument {
+                        Generic::Type(ty) => {
+                            parts.len().hash(&mut hasher);
+                            parts.push(ty.clone());
+                        }
+                        value => self.spell_generic(value).hash(&mut hasher),
+                    }
+                }
+                if instance.declared.is_some() {
+                    parts.extend(instance.fields.iter().map(|field| field.ty.clone()));
+                }
+            }
+        }
+        for part in &parts {
+            let part = self.identity(part);
+            part.key.hash(&mut hasher);
+            is_own |= part.is_own;
+        }
+        let identity = Identity { key: hasher.finish(), is_own };
+        if let Ty::Struct(id) = ty {
+            self.exports.identities.insert(*id, identity);
+        }
+        identity
     }
 
     fn rust_name(&self, id: InstanceId) -> String {

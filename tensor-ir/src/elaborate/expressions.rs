@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use super::elaborator::{Callable, Elaborator, Exit, Frame, Outcome, repeat};
+use super::foreign::advice;
 use super::initialisers::Initialiser;
 use super::places::{Access, Evaluated, Home};
 use super::scope::Definition;
 use super::spelling::{listed, suggest};
-use super::types::{Generic, Ty, element_type, is_wildcard};
+use super::types::{Generic, Ty, is_wildcard};
 use super::value::{Kind, Range, Value};
 use crate::syntax::Span;
 use crate::syntax::tree::*;
@@ -67,7 +68,7 @@ impl<'m> Elaborator<'m> {
             ExprKind::Binary(op, _, left, right) => self.operator(*op, left, right),
             ExprKind::Assign(place, op, value) => self.assignment(place, *op, value).map(unit),
             ExprKind::Cast(value, to) => self.evaluate(value).and_then(|value| self.cast(value, to)),
-            ExprKind::Associated(owner, name) => self.associated(owner, name),
+            ExprKind::Associated(owner, name) => self.associated_value(owner, name),
             ExprKind::Struct(literal) => self.struct_literal(literal),
             ExprKind::Repeat(element, length) => self.repeated(element, length),
             ExprKind::Range { start, end, inclusive } => self.range(start.as_deref(), end.as_deref(), *inclusive),
@@ -171,7 +172,13 @@ impl<'m> Elaborator<'m> {
                 }
                 self.binary(op, left, right)
             }
-            _ => self.evaluate(right).and_then(|right| self.binary(op, left, right)),
+            _ => {
+                let right = self.evaluate(right)?;
+                if op == Binary::Sub && !self.in_library() {
+                    self.check_difference(&left, &right);
+                }
+                self.binary(op, left, right)
+            }
         }
     }
 
@@ -231,7 +238,7 @@ impl<'m> Elaborator<'m> {
         }
     }
 
-    pub(super) fn named(&mut self, name: &'m Name, generics: &'m [GenericArgument]) -> Outcome<Evaluated> {
+    pub(super) fn named(&mut self, name: &Name, generics: &'m [GenericArgument]) -> Outcome<Evaluated> {
         let text = &*name.text;
         if let Some(place) = self.variable(text) {
             return Ok(Evaluated { value: self.read(&place)?, home: Home::Place(place) });
@@ -247,9 +254,7 @@ impl<'m> Elaborator<'m> {
                     self.trace.misnamed = true;
                     let locals = self.frame.variables.iter().map(|(name, _)| *name);
                     let locals = locals.chain(self.frame.generics.iter().map(|(name, _)| *name));
-                    let items = self.module.items(self.frame.file).map(|found| &*found.item.name.text);
-                    let nearest = suggest(text, locals.chain(items).chain(["true", "false"]));
-                    refuse!(self, "there is no `{text}` here{nearest}")
+                    refuse!(self, "there is no `{text}` here{}", self.value_hint(text, locals))
                 }
             },
         };
@@ -268,8 +273,8 @@ impl<'m> Elaborator<'m> {
                 if let Some(known) = self.trace.constants.get(&found.identity()) {
                     return Ok(known.clone());
                 }
-                let replaced = self.module.replaced.get(&**name).filter(|_| found.within.is_none());
-                let replaced = replaced.filter(|_| found.file != super::scope::LIBRARY);
+                let key = (self.module.scope(found.file).module, name.clone());
+                let replaced = self.module.replaced.get(&key).filter(|_| found.within.is_none());
                 let value = self.enter(Some(found), None, frame, |this| {
                     let value = replaced.map_or_else(|| this.evaluate(expr), |&literal| Ok(literal.into()))?;
                     let Some(ty) = ty else { return Ok(value) };
@@ -286,25 +291,6 @@ impl<'m> Elaborator<'m> {
             }
             ItemKind::Broken(mistake) => Err(repeat(mistake)),
             _ => refuse!(self, "`{name}` is a type, not a value"),
-        }
-    }
-
-    fn associated(&mut self, owner: &'m TypeExpr, name: &'m Name) -> Outcome<Value> {
-        if let TypeKind::Named(scope, _) = &owner.kind
-            && (*scope.text == *"consts" || element_type(&scope.text).is_some())
-        {
-            return match primitive_constant(&scope.text, &name.text) {
-                Some(value) => Ok(value),
-                None => refuse!(self, "there is no constant `{}::{}`", scope.text, name.text),
-            };
-        }
-        let ty = self.resolve(owner)?;
-        match self.member(&ty, &name.text)? {
-            Some((found, frame)) => self.item_value(found, frame, &[]),
-            None => {
-                let nearest = suggest(&name.text, self.member_names(&ty));
-                refuse!(self, "`{}` has no `{}`{nearest}", self.spell(&ty), name.text)
-            }
         }
     }
 
@@ -325,7 +311,8 @@ impl<'m> Elaborator<'m> {
             (Some(parts), Ok(index)) if index < parts.len() => Ok(owner.part(index)),
             _ => {
                 let callable = self.module.lookup(self.frame.file, text).is_some();
-                let hint = if callable { format!("; did you mean `{text}()`?") } else { String::new() };
+                let hint =
+                    if callable { format!("; did you mean `{text}()`?") } else { advice(text).unwrap_or_default() };
                 refuse!(self, "{} has no field `{text}`{hint}", self.describe(&owner.value))
             }
         }
@@ -396,28 +383,4 @@ impl<'m> Elaborator<'m> {
         }
         self.resolve(ty)
     }
-}
-
-/// `f32::MAX`, `consts::PI` and their like.
-fn primitive_constant(scope: &str, name: &str) -> Option<Value> {
-    use std::f64::consts;
-    Some(Value::float(match (scope, name) {
-        ("i64", "MAX" | "MIN") => return Some(Value::int(if name == "MAX" { i64::MAX } else { i64::MIN })),
-        ("i32", "MAX" | "MIN") => return Some(Value::int(i64::from(if name == "MAX" { i32::MAX } else { i32::MIN }))),
-        ("i8", "MAX" | "MIN") => return Some(Value::int(if name == "MAX" { 127 } else { -128 })),
-        ("u8", "MAX") => return Some(Value::int(255)),
-        ("f32", "INFINITY") => f64::INFINITY,
-        ("f32", "NEG_INFINITY") => f64::NEG_INFINITY,
-        ("f32", "NAN") => f64::NAN,
-        ("f32", "MAX") => f32::MAX.into(),
-        ("f32", "MIN") => f32::MIN.into(),
-        ("f32", "MIN_POSITIVE") => f32::MIN_POSITIVE.into(),
-        ("f32", "EPSILON") => f32::EPSILON.into(),
-        ("consts", "PI") => consts::PI,
-        ("consts", "TAU") => consts::TAU,
-        ("consts", "E") => consts::E,
-        ("consts", "LN_2") => consts::LN_2,
-        ("consts", "SQRT_2") => consts::SQRT_2,
-        _ => return None,
-    }))
 }

@@ -19,7 +19,29 @@ pub struct Interface {
     /// Each `pub type` that did not give its name to a struct instance.
     pub aliases: Vec<Alias>,
     pub constants: Vec<Constant>,
+    /// The public names of the top level, which another block may `use`.
+    pub names: Vec<Arc<str>>,
+    pub modules: Vec<Namespace>,
     pub diagnostics: Vec<Diagnostic>,
+    /// Those of every function, called or not, in the order of the source.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A `mod`, with what is public in it.
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    pub name: Arc<str>,
+    pub docs: String,
+    pub span: Span,
+    pub public: bool,
+    /// Tells it from the other modules of its source. The top level's is 0.
+    pub number: usize,
+    /// Those that another block may `use`.
+    pub names: Vec<Arc<str>>,
+    /// Its structs and aliases that have no generic parameters.
+    pub types: Vec<Alias>,
+    pub constants: Vec<Constant>,
+    pub modules: Vec<Namespace>,
 }
 
 /// One `pub fn`.
@@ -91,6 +113,12 @@ pub struct Struct {
     pub docs: String,
     /// Its name in the user's source, unless it is the library's.
     pub span: Option<Span>,
+    /// The same for one instance in every block that can name it.
+    pub key: u64,
+    /// Whether the top level declares it, or gives it its name by `pub type` or `pub use`.
+    pub is_at_top: bool,
+    /// Whether a block that is unaware of this one may make a Rust struct of the same instance, as of `Linear<4, 4>`.
+    pub may_have_twins: bool,
     /// Whether this is the library's `Rng`, whose Rust type the runtime supplies. Its leaves are `seed` and `counter`.
     pub is_rng: bool,
     /// The symbols that its leaves' shapes and initial values use, named after its generic parameters.

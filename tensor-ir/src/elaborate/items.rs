@@ -4,26 +4,27 @@ use rustc_hash::FxHashSet;
 
 use super::elaborator::{Elaborator, Frame, Outcome};
 use super::entry::Public;
-use super::scope::{Definition, LIBRARY};
-use super::types::{Generic, Ty, element_type};
-use super::value::Value;
-use super::{Alias, Constant, Entry, Interface, Literal, Number, Type};
+use super::scope::{Definition, LIBRARY, Space, TOP};
+use super::types::{Generic, Ty};
+use super::{Alias, Entry, Interface, Type, warnings};
 use crate::dim::Dim;
-use crate::syntax::Diagnostic;
 use crate::syntax::tree::{ItemKind, TypeExpr, TypeKind};
 
 impl<'m> Elaborator<'m> {
-    /// The user's items that no nearer one hides.
+    /// The items that the top level declares or includes, and that no nearer one hides.
     fn user_items(&self) -> Vec<Definition<'m>> {
         let module = self.module;
-        let visible = |found: &Definition<'m>| {
-            module.lookup(0, &found.item.name.text).map(Definition::identity) == Some(found.identity())
-        };
-        module.items(0).filter(|found| found.file != LIBRARY).filter(visible).collect()
+        module.all_items().filter(|&found| self.is_at_top(found)).collect()
+    }
+
+    fn is_at_top(&self, found: Definition<'m>) -> bool {
+        let nearest = || self.module.binding(TOP, Space::Items, &found.item.name.text);
+        self.module.scope(found.file).module == TOP
+            && nearest().and_then(|it| self.module.definition(it)).map(Definition::identity) == Some(found.identity())
     }
 
     /// The type that a struct or an alias stands for, with each generic parameter that has no default left open.
-    fn open_type(&mut self, found: Definition<'m>) -> Outcome<Ty> {
+    pub(super) fn open_type(&mut self, found: Definition<'m>) -> Outcome<Ty> {
         let open = found.item.generics.iter();
         let open =
             open.map(|each| each.default.is_none().then(|| Generic::Size(Dim::symbol(&each.name.text)))).collect();
@@ -53,7 +54,8 @@ impl<'m> Elaborator<'m> {
     pub(super) fn public_functions(&mut self) -> Vec<Public<'m>> {
         let named = self.name_instances();
         let mut all = self.user_items();
-        all.extend(self.module.all_members().filter(|found| found.file != LIBRARY));
+        all.extend(self.module.all_members());
+        all.retain(|found| self.module.is_compiled(found.file));
         all.sort_by_key(|found| found.item.name.span);
         let (mut publics, mut seen) = (Vec::new(), FxHashSet::default());
         for definition in all {
@@ -67,6 +69,15 @@ impl<'m> Elaborator<'m> {
                         let name = format!("{}::{}", instance.name, name.text);
                         publics.push(Public { name, definition, function, owner: Some(owner) });
                     }
+                }
+            }
+        }
+        // What `pub use` names is compiled too, unless its signature leaves something open.
+        for (name, _, definition) in self.re_exports().into_iter().filter(|_| self.module.is_compiled(TOP)) {
+            if let ItemKind::Function(function) = &definition.item.kind {
+                let public = Public { name: name.to_string(), definition, function, owner: None };
+                if self.has_full_signature(&public) {
+                    publics.push(public);
                 }
             }
         }
@@ -96,11 +107,12 @@ impl<'m> Elaborator<'m> {
     pub(super) fn interface(&mut self) -> Interface {
         let mut interface = Interface { diagnostics: self.module.diagnostics.clone(), ..Interface::default() };
         let publics = self.public_functions();
-        for found in self.module.items(0).filter(|found| found.file != LIBRARY) {
+        let module = self.module;
+        for found in module.all_items().filter(|found| module.is_own(found.file)) {
             let checked = self.afresh(found.item.name.span, |this| this.check_item(found, &mut interface));
             interface.diagnostics.extend(checked.err());
         }
-        for (file, scope) in self.module.files.iter().enumerate() {
+        for (file, scope) in module.files.iter().enumerate().filter(|&(file, _)| module.is_own(file)) {
             for within in &scope.impls {
                 let checked = self.afresh(within.target.span, |this| {
                     this.in_frame(Frame::new(file), |this| this.check_target(&within.target))
@@ -122,8 +134,22 @@ impl<'m> Elaborator<'m> {
                 Err(mistake) => interface.diagnostics.push(mistake),
             }
         }
+        self.add_namespaces(&mut interface);
         interface.structs = self.exports.structs.clone();
-        interface.diagnostics.extend(self.check_uncalled());
+        let own = || module.all_items().chain(module.all_members()).filter(|found| module.is_own(found.file));
+        let mut checked: FxHashSet<usize> = publics.iter().map(|public| public.definition.identity()).collect();
+        interface.warnings = warnings::undeclared_sizes(module, own());
+        interface.warnings.extend(interface.functions.iter().flat_map(|entry| entry.warnings.clone()));
+        for definition in own() {
+            if !checked.contains(&definition.identity()) && !self.inlined.contains(&definition.identity()) {
+                self.check_uncalled(definition, &mut interface, &mut checked);
+            }
+        }
+        checked.extend(&self.inlined);
+        let unchecked = own().filter(|found| !checked.contains(&found.identity()));
+        interface.warnings.extend(self.uncalled_mistakes(unchecked));
+        interface.warnings.sort_by_key(|warning| warning.span);
+        interface.warnings.dedup_by_key(|warning| warning.span);
         interface.diagnostics.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         interface.diagnostics.dedup_by(|a, b| (a.span, &a.message) == (b.span, &b.message));
         interface
@@ -133,33 +159,40 @@ impl<'m> Elaborator<'m> {
         matches!(method.owner, Some(Ty::Struct(id)) if self.instances[id].is_open())
     }
 
-    /// The mistakes of the private functions that nothing reached, as far as they hold for any caller. A size or a
-    /// scalar may be a constant to a caller, so with one of those only a wrong name is sure to be wrong.
-    fn check_uncalled(&mut self) -> Vec<Diagnostic> {
-        let mut mistakes = Vec::new();
-        for definition in self.module.items(0).chain(self.module.all_members()).filter(|found| found.file != LIBRARY) {
-            let item = definition.item;
-            let ItemKind::Function(function) = &item.kind else { continue };
-            if item.public || !item.generics.is_empty() || self.inlined.contains(&definition.identity()) {
-                continue;
-            }
-            let owners = self.afresh(item.name.span, |this| Ok(this.owners(definition, &[]))).unwrap_or_default();
-            let public = Public { name: String::new(), definition, function, owner: owners.into_iter().next() };
-            if definition.within.is_some() == public.owner.is_some()
-                && let Ok(Entry { signature, function: Err(mistake), .. }) = self.entry(&public)
-            {
-                let leaves: Vec<_> = signature.parameters.iter().flat_map(|each| each.ty.leaves("")).collect();
-                let fixed = leaves
-                    .iter()
-                    .all(|leaf| !leaf.shape.is_empty() && leaf.shape.iter().all(|dim| dim.as_const().is_some()));
-                let sized = signature.parameters.iter().any(|each| matches!(each.ty, Type::Size));
-                let certain = fixed && !sized && !leaves.is_empty() && !self.has_open_owner(&public);
-                if self.trace.misnamed || certain {
-                    mistakes.push(mistake);
-                }
-            }
+    /// Traces a function that nothing reached, if its signature would suit a `pub fn`, and reports what holds for any
+    /// caller. A size or a scalar may be a constant to a caller, so with one of those only a wrong name is sure to be
+    /// wrong. The function joins `checked` unless its trace stopped for a reason that is not reported.
+    fn check_uncalled(
+        &mut self,
+        definition: Definition<'m>,
+        interface: &mut Interface,
+        checked: &mut FxHashSet<usize>,
+    ) {
+        let item = definition.item;
+        let ItemKind::Function(function) = &item.kind else { return };
+        if item.public && self.module.is_compiled(definition.file) || !item.generics.is_empty() {
+            return;
         }
-        mistakes
+        let owners = self.afresh(item.name.span, |this| Ok(this.owners(definition, &[]))).unwrap_or_default();
+        let public = Public { name: String::new(), definition, function, owner: owners.into_iter().next() };
+        if definition.within.is_some() != public.owner.is_some() {
+            return;
+        }
+        let Ok(Entry { signature, function, warnings }) = self.entry(&public) else { return };
+        interface.warnings.extend(warnings);
+        if let Err(mistake) = function {
+            let leaves: Vec<_> = signature.parameters.iter().flat_map(|each| each.ty.leaves("")).collect();
+            let fixed = leaves
+                .iter()
+                .all(|leaf| !leaf.shape.is_empty() && leaf.shape.iter().all(|dim| dim.as_const().is_some()));
+            let sized = signature.parameters.iter().any(|each| matches!(each.ty, Type::Size));
+            let certain = fixed && !sized && !leaves.is_empty() && !self.has_open_owner(&public);
+            if !(self.trace.misnamed || certain) {
+                return;
+            }
+            interface.diagnostics.push(mistake);
+        }
+        checked.insert(definition.identity());
     }
 
     fn check_target(&mut self, target: &'m TypeExpr) -> Outcome<()> {
@@ -188,39 +221,23 @@ impl<'m> Elaborator<'m> {
     fn check_item(&mut self, found: Definition<'m>, interface: &mut Interface) -> Outcome<()> {
         let item = found.item;
         let (name, docs, span) = (item.name.text.clone(), item.docs.clone(), item.name.span);
-        let public =
-            item.public && self.module.lookup(0, &name).is_some_and(|nearest| nearest.identity() == found.identity());
+        let public = item.public && self.is_at_top(found);
         match &item.kind {
-            ItemKind::Const(ty, _) => {
-                let dtype = ty.as_ref().and_then(|ty| {
-                    if let TypeKind::Named(name, _) = &ty.kind { element_type(&name.text) } else { None }
-                });
-                let (value, own) = match self.item_value(found, Frame::new(found.file), &[])? {
-                    Value::Int(dim) => (
-                        dim.as_const().map(Literal::Int),
-                        dim.as_const().filter(|n| *n < 0).map(|_| tensor_abi::DType::I64),
-                    ),
-                    Value::Float(Number::Value(value)) => (Some(Literal::Float(value)), Some(tensor_abi::DType::F32)),
-                    Value::Bool(flag) => (Some(Literal::Bool(flag)), Some(tensor_abi::DType::Bool)),
-                    _ => (None, None),
-                };
-                interface.constants.extend(value.filter(|_| public).map(|value| Constant {
-                    name,
-                    docs,
-                    span,
-                    dtype: dtype.or(own),
-                    value,
-                }));
+            ItemKind::Const(..) => {
+                interface.constants.extend(self.host_constant(found, &name, span)?.filter(|_| public))
             }
             ItemKind::Struct(_) if item.generics.is_empty() => {
                 let ty = self.open_type(found)?;
-                if public {
+                if public || item.public && self.module.scope(found.file).module != TOP {
                     self.export(&ty)?;
                 }
             }
             // A private alias may be one that only a private function can use, such as `f32[.., D]`.
             ItemKind::Alias(_) if public && item.generics.is_empty() => {
-                let ty = self.open_type(found).and_then(|ty| self.export(&ty))?;
+                let ty = match self.open_type(found).and_then(|ty| self.export(&ty)) {
+                    Err(_) if !self.module.is_compiled(found.file) => return Ok(()),
+                    ty => ty?,
+                };
                 if !matches!(&ty, Type::Struct { instance, .. } if *instance.name == *name) {
                     interface.aliases.push(Alias { name, docs, span, ty });
                 }

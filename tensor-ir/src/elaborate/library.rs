@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::scope::Scope;
+use super::scope::{LIBRARY, Scope};
 use crate::syntax::tree::{Item, ItemKind, TypeKind};
 use crate::syntax::{Span, SpanId, lex, parse};
 
@@ -80,8 +80,8 @@ pub(super) fn scope() -> &'static Scope {
 }
 
 fn library() -> &'static Library {
-    static LIBRARY: OnceLock<Library> = OnceLock::new();
-    LIBRARY.get_or_init(|| {
+    static PARSED: OnceLock<Library> = OnceLock::new();
+    PARSED.get_or_init(|| {
         let (mut tokens, mut positions, mut mistakes) = (Vec::new(), Vec::new(), Vec::new());
         for (file, text) in FILES.iter().enumerate() {
             let mut record = |line, column, width| {
@@ -90,7 +90,7 @@ fn library() -> &'static Library {
             };
             tokens.extend(lex(text, &mut record).map_err(|mistake| mistakes.push(mistake)).unwrap_or_default());
         }
-        let library = Library { scope: Scope::new(parse(&tokens, true), &mut mistakes), positions };
+        let library = Library { scope: Scope::new(parse(&tokens, true), LIBRARY, &mut mistakes), positions };
         if let Some(mistake) = mistakes.first() {
             let Position { file, line, .. } = library.position(mistake.span.first);
             panic!("line {line} of the library's \"{}\": {}", heading(FILES[*file]).0, mistake.message);

@@ -142,7 +142,7 @@ impl<'m> Elaborator<'m> {
                 }
                 self.match_parts(Kind::Array, std::iter::repeat(&**element), parts, deferred)
             }
-            TypeKind::Value(_) => self.resolve(ty).map(|_| None),
+            TypeKind::Value(_) => self.resolve(ty).and_then(|wanted| self.try_convert(value, &wanted, false)),
         }
     }
 

@@ -8,6 +8,7 @@ macro_rules! refuse {
 }
 
 mod arithmetic;
+mod blocks;
 mod builtins;
 mod calls;
 mod casts;
@@ -17,6 +18,9 @@ mod elaborator;
 mod entry;
 mod export;
 mod expressions;
+mod foreign;
+mod gather;
+mod imports;
 mod indexing;
 mod initialisers;
 mod interface;
@@ -25,6 +29,9 @@ mod leafwise;
 mod library;
 mod loader;
 mod matching;
+mod members;
+mod namespaces;
+mod paths;
 mod places;
 mod quantized;
 mod scope;
@@ -34,30 +41,38 @@ mod spelling;
 mod trees;
 mod types;
 mod value;
+mod warnings;
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::routines::Binding;
 use crate::syntax::tree::ItemKind;
-use crate::syntax::{Diagnostic, SourceMap};
+use crate::syntax::{Diagnostic, SourceMap, Span};
+pub use blocks::{Block, Imports, Link, RustPath};
 use elaborator::Elaborator;
 pub use interface::{
-    Alias, Arithmetic, Constant, Entry, Field, Init, Interface, Leaf, Literal, Number, Parameter, Passing, Signature,
-    Struct, Type,
+    Alias, Arithmetic, Constant, Entry, Field, Init, Interface, Leaf, Literal, Namespace, Number, Parameter, Passing,
+    Signature, Struct, Type,
 };
 pub use library::{Chapter, Declaration, DeclarationKind, Declared, chapters};
-pub use loader::{Include, Loader, NoFiles, SourceFile};
-use scope::Scope;
+pub use loader::{Include, Loader, NoFiles, Recorded, SourceFile};
+use scope::{FileId, Scope, TOP, Unit};
 
-/// A parsed source with its includes. It is `Send` and `Sync`, and no body is looked at until it is asked for.
+/// A parsed source with all that it includes and imports. It is `Send` and `Sync`, and no body is looked at until it is asked for.
 #[derive(Debug, Default)]
 pub struct Module {
     sources: SourceMap,
     includes: Vec<Include>,
     diagnostics: Vec<Diagnostic>,
-    /// The root, then each included file.
+    /// The root, then each of its files, then those of each imported block.
     files: Vec<Scope>,
-    replaced: FxHashMap<String, Literal>,
+    units: Vec<Unit>,
+    unlinked: Option<(RustPath, Span)>,
+    /// By a constant's module and name.
+    replaced: FxHashMap<(FileId, Arc<str>), Literal>,
+    rust_constants: FxHashSet<String>,
     /// What this source can call beside the library.
     routines: Vec<Binding>,
 }
@@ -65,20 +80,46 @@ pub struct Module {
 impl Module {
     /// `name` is what messages call the text.
     pub fn from_text(name: &str, text: &str, loader: &mut dyn Loader) -> Module {
+        let root = SourceFile { key: "".into(), name: name.into(), text: text.into() };
+        Module::from_block(&root, &Imports::default(), loader)
+    }
+
+    /// A `tensor!` block, with the blocks that its `use`s are known to lead to.
+    pub fn from_block(root: &SourceFile, imports: &Imports, loader: &mut dyn Loader) -> Module {
         let mut module = Module::default();
-        let tokens = module.lex(name.into(), text, None);
-        module.gather(&tokens, loader);
+        module.includes = module.gather(root, imports.links.clone(), loader, None);
+        module.resolve_uses(&imports.blocks);
         module
     }
 
-    /// Replaces the value of a `const`.
+    /// A `use` that leaves the source and has no link yet. It is among the [`Module::diagnostics`] too.
+    pub fn unlinked(&self) -> Option<&(RustPath, Span)> {
+        self.unlinked.as_ref()
+    }
+
+    /// Names the constants of the Rust code around a block, which a signature may be mistaken to see.
+    pub fn set_rust_constants(&mut self, names: impl IntoIterator<Item = String>) {
+        self.rust_constants = names.into_iter().collect();
+    }
+
+    /// Replaces the value of a `const`, which is named as the top level would, or by its path if it is private.
     pub fn set_constant(&mut self, name: &str, value: Literal) -> Result<(), String> {
-        let items = self.files.iter().flat_map(|file| &file.items);
-        let names = items.filter(|item| matches!(item.kind, ItemKind::Const(..))).map(|item| &*item.name.text);
-        if !names.clone().any(|known| known == name) {
-            return Err(format!("there is no `const {name}`{}", spelling::suggest(name, names)));
+        let named = self.lookup(TOP, name).map(|found| found.identity());
+        let all = self.all_items().filter(|it| self.is_own(it.file) && matches!(it.item.kind, ItemKind::Const(..)));
+        let mut paths = Vec::new();
+        let mut key = None;
+        for found in all {
+            let module = self.files[found.file].module;
+            let path = format!("{}{}", self.files[module].prefix, found.item.name.text);
+            if path == name || named == Some(found.identity()) {
+                key = Some((module, found.item.name.text.clone()));
+            }
+            paths.push(path);
         }
-        self.replaced.insert(name.into(), value);
+        let Some(key) = key else {
+            return Err(format!("there is no `const {name}`{}", spelling::suggest(name, paths.iter().map(|it| &**it))));
+        };
+        self.replaced.insert(key, value);
         Ok(())
     }
 
@@ -109,7 +150,11 @@ impl Module {
     pub fn function(&self, name: &str) -> Option<Result<Entry, Diagnostic>> {
         self.elaborate(|elaborator| {
             let public = elaborator.public_functions().into_iter().find(|public| public.name == name)?;
-            Some(elaborator.entry(&public))
+            let mut entry = elaborator.entry(&public);
+            if let Ok(entry) = &mut entry {
+                entry.warnings.splice(..0, warnings::undeclared_sizes(self, [public.definition]));
+            }
+            Some(entry)
         })
     }
 

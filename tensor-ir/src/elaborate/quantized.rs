@@ -32,6 +32,7 @@ impl<'m> Elaborator<'m> {
             _ if self.element_named(&name.text).is_some() => return Ok(None),
             (Some(generic), _) => generic.clone(),
             (None, Some(found)) if matches!(found.item.kind, ItemKind::Alias(_)) => self.resolve_name(name, &[])?,
+            (None, None) if name.text.contains(':') => self.resolve_name(name, &[])?,
             (None, found) => return Ok(found.filter(|&found| quantization_of(found).is_some())),
         };
         let Generic::Type(Ty::Struct(id)) = resolved else { return Ok(None) };

@@ -1,29 +1,109 @@
-//! The files of a module, and which item a name means in each.
+//! The files and modules of a source, and which item a name or a path means in each.
 
 use std::collections::hash_map::Entry;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Include, Loader, Module, library};
-use crate::graph::Location;
-use crate::syntax::tree::{File, Impl, IncludePath, Item};
-use crate::syntax::{Diagnostic, SpanId, Token, lex, limits, parse};
+use super::{Link, Module, library};
+use crate::syntax::tree::{File, Impl, Item, Name, Use};
+use crate::syntax::{Diagnostic, Span};
 
-/// An index into `Module::files`, or [`LIBRARY`].
+/// An index into `Module::files`, or [`LIBRARY`]. A module is known by the file that begins it, and the body of a
+/// `mod { }` counts as a file.
 pub(super) type FileId = usize;
 pub(super) const LIBRARY: FileId = usize::MAX;
+/// The top level of the source that is being compiled.
+pub(super) const TOP: FileId = 0;
+
+/// The root text with all its files, or an imported block with all of its.
+#[derive(Debug)]
+pub(super) struct Unit {
+    pub key: Arc<str>,
+    /// Its top level. Its other files follow.
+    pub root: FileId,
+    pub links: Vec<Link>,
+}
 
 /// One file's items, indexed by name.
 #[derive(Debug, Default)]
 pub(super) struct Scope {
     pub items: Vec<Item>,
     pub impls: Vec<Impl>,
-    names: FxHashMap<Arc<str>, usize>,
+    pub uses: Vec<Use>,
+    pub declared: Names,
+    /// What its `use`s name, and what their globs give.
+    pub imported: Names,
+    pub globbed: Names,
     /// Positions in `impls`, and among that block's items.
     members: FxHashMap<Arc<str>, Vec<(usize, usize)>>,
     /// This file, then whatever it includes, nearest first.
-    visible: Vec<FileId>,
+    pub visible: Vec<FileId>,
+    /// Whether it says `#![module]`.
+    is_module: bool,
+    /// An index into `Module::units`.
+    pub unit: usize,
+    pub module: FileId,
+    /// These three are set in the file that begins a module. The prefix is its path and `::`, or empty at a top level.
+    pub parent: Option<FileId>,
+    pub prefix: String,
+    pub docs: String,
+}
+
+/// As in Rust, a module and a function may share a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    Items,
+    Modules,
+}
+
+impl Space {
+    pub const ALL: [Space; 2] = [Space::Items, Space::Modules];
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Names([FxHashMap<Arc<str>, Binding>; 2]);
+
+impl Index<Space> for Names {
+    type Output = FxHashMap<Arc<str>, Binding>;
+
+    fn index(&self, space: Space) -> &Self::Output {
+        &self.0[space as usize]
+    }
+}
+
+impl IndexMut<Space> for Names {
+    fn index_mut(&mut self, space: Space) -> &mut Self::Output {
+        &mut self.0[space as usize]
+    }
+}
+
+/// What a name means in one file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Binding {
+    pub target: Target,
+    pub public: bool,
+    /// The name in its declaration or its `use`.
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Target {
+    /// A position among a file's items.
+    Item(FileId, usize),
+    Module(FileId),
+    /// Two globs give it different meanings.
+    Ambiguous,
+}
+
+/// Why a path leads to no module.
+pub(super) enum Astray {
+    /// It leaves its block, and this Rust path goes on from where the block stands.
+    Outside(String),
+    /// The step at this position names nothing, or something private.
+    Missing(usize),
+    Private(usize),
 }
 
 /// An item and where it was declared.
@@ -41,132 +121,164 @@ impl Definition<'_> {
     }
 }
 
+pub(super) fn defined_twice(name: &Name) -> Diagnostic {
+    Diagnostic::new(name.span, format!("`{}` is defined twice", name.text))
+}
+
+/// Whether a step of a path moves to a module without naming it.
+pub(super) fn is_relative(step: &str) -> bool {
+    matches!(step, "self" | "super" | "crate")
+}
+
 impl Scope {
-    pub fn new(file: File, diagnostics: &mut Vec<Diagnostic>) -> Scope {
+    pub fn new(file: File, id: FileId, diagnostics: &mut Vec<Diagnostic>) -> Scope {
         diagnostics.extend(file.diagnostics);
-        let mut scope = Scope { items: file.items, impls: file.impls, ..Scope::default() };
-        let twice = |item: &Item| Diagnostic::new(item.name.span, format!("`{}` is defined twice", item.name.text));
-        for (index, item) in scope.items.iter().enumerate() {
-            match scope.names.entry(item.name.text.clone()) {
-                Entry::Vacant(slot) => drop(slot.insert(index)),
-                Entry::Occupied(_) => diagnostics.push(twice(item)),
+        let File { items, impls, uses, is_module, .. } = file;
+        let mut scope = Scope { items, impls, uses, is_module, module: id, ..Scope::default() };
+        for (index, Item { name, public, .. }) in scope.items.iter().enumerate() {
+            let binding = Binding { target: Target::Item(id, index), public: *public, span: name.span };
+            match scope.declared[Space::Items].entry(name.text.clone()) {
+                Entry::Vacant(slot) => drop(slot.insert(binding)),
+                Entry::Occupied(_) => diagnostics.push(defined_twice(name)),
             }
         }
         for (block, within) in scope.impls.iter().enumerate() {
             for (index, item) in within.items.iter().enumerate() {
                 let positions = scope.members.entry(item.name.text.clone()).or_default();
                 match positions.last() {
-                    Some(&(last, _)) if last == block => diagnostics.push(twice(item)),
+                    Some(&(last, _)) if last == block => diagnostics.push(defined_twice(&item.name)),
                     _ => positions.push((block, index)),
                 }
             }
         }
         scope
     }
-
-    fn get(&self, name: &str, file: FileId) -> Option<Definition<'_>> {
-        self.names.get(name).map(|&index| Definition { item: &self.items[index], file, within: None })
-    }
 }
 
 impl Module {
-    pub(super) fn lex(&mut self, name: Arc<str>, text: &str, included_by: Option<SpanId>) -> Vec<Token> {
-        let sources = &mut self.sources;
-        let mut record = |line, column, width| {
-            sources.add_included(Location { file: name.clone(), line, column }, width, included_by)
-        };
-        if text.len() > limits::FILE_BYTES {
-            let message = format!("this file has {} bytes; the limit is {}", text.len(), limits::FILE_BYTES);
-            self.diagnostics.push(Diagnostic::new(record(1, 1, 1), message));
-            return Vec::new();
-        }
-        let tokens = lex(text, &mut record);
-        self.sources.add_text(name, text);
-        tokens.map_err(|mistake| self.diagnostics.push(mistake)).unwrap_or_default()
+    pub(super) fn scope(&self, file: FileId) -> &Scope {
+        if file == LIBRARY { library::scope() } else { &self.files[file] }
     }
 
-    /// Parses the root and, breadth first, every file that it leads to.
-    pub(super) fn gather(&mut self, root: &[Token], loader: &mut dyn Loader) {
-        let mut keys = vec![loader.root_key()];
-        let mut parsed = std::collections::VecDeque::from([parse(root, false)]);
-        let mut edges: Vec<Vec<FileId>> = Vec::new();
-        while let Some(file) = parsed.pop_front() {
-            let from = if edges.is_empty() { None } else { keys[edges.len()].clone() };
-            let mut targets = Vec::new();
-            for path in &file.includes {
-                let include = match follow(loader, from.clone(), path) {
-                    Ok(include) => include,
-                    Err(message) => {
-                        self.diagnostics.push(Diagnostic::new(path.text.span, message));
-                        continue;
-                    }
-                };
-                let known = keys.iter().position(|key| key.as_ref() == Some(&include.file.key));
-                if known.is_none() && keys.len() == limits::FILES {
-                    let message = format!("more than {} files are included", limits::FILES);
-                    self.diagnostics.push(Diagnostic::new(path.text.span, message));
-                    break;
+    /// Each file, with the library last.
+    fn scopes(&self) -> impl Iterator<Item = (FileId, &Scope)> {
+        self.files.iter().enumerate().chain([(LIBRARY, library::scope())])
+    }
+
+    /// Whether a file belongs to the source that is being compiled, and not to the library or an imported block.
+    pub(super) fn is_own(&self, file: FileId) -> bool {
+        file != LIBRARY && self.files[file].unit == 0
+    }
+
+    /// Whether the `pub fn`s of a file become programs.
+    pub(super) fn is_compiled(&self, file: FileId) -> bool {
+        self.scope(file).module == TOP && !self.files[file].is_module && !self.files[TOP].is_module
+    }
+
+    /// Whether `from` may use what `file` keeps private: it lies in the same module, or in one inside that.
+    pub(super) fn is_inside(&self, from: FileId, file: FileId) -> bool {
+        let mut around = std::iter::successors(Some(self.scope(from).module), |&module| self.scope(module).parent);
+        around.any(|module| module == self.scope(file).module)
+    }
+
+    /// The tables in which `file` looks for a name, in order. The library comes after them.
+    fn tables(&self, file: FileId) -> impl Iterator<Item = &Names> {
+        let visible = self.scope(file).visible.iter().map(|&id| &self.files[id]);
+        let named = visible.clone().flat_map(|scope| [&scope.declared, &scope.imported]);
+        named.chain(visible.map(|scope| &scope.globbed))
+    }
+
+    pub(super) fn binding(&self, file: FileId, space: Space, name: &str) -> Option<Binding> {
+        self.tables(file).find_map(|names| names[space].get(name)).copied()
+    }
+
+    /// Each name that `file` has apart from the library's, in the order of the source.
+    pub(super) fn bindings(&self, file: FileId, space: Space) -> Vec<(&Arc<str>, Binding)> {
+        let mut seen = FxHashSet::default();
+        let all = self.tables(file).flat_map(|names| &names[space]).filter(|(name, _)| seen.insert(*name));
+        let mut all: Vec<_> = all.map(|(name, binding)| (name, *binding)).collect();
+        all.sort_by_key(|&(name, binding)| (binding.span, name));
+        all
+    }
+
+    pub(super) fn definition(&self, binding: Binding) -> Option<Definition<'_>> {
+        let Target::Item(file, index) = binding.target else { return None };
+        Some(Definition { item: &self.scope(file).items[index], file, within: None })
+    }
+
+    /// The module that the steps of a path lead to from `file`.
+    pub(super) fn walk(&self, file: FileId, steps: &[&str]) -> Result<FileId, Astray> {
+        let (root, mut at) = (self.units[self.scope(file).unit].root, file);
+        for (position, &step) in steps.iter().enumerate() {
+            let is_leading = steps[..position].iter().all(|step| is_relative(step));
+            at = match (step, self.binding(at, Space::Modules, step)) {
+                ("self", _) if position == 0 => at,
+                ("crate", _) if position == 0 => root,
+                ("super", _) if is_leading && steps[0] != "crate" => {
+                    let parent = self.scope(self.scope(at).module).parent;
+                    parent.ok_or_else(|| Astray::Outside(steps[position..].join("::")))?
                 }
-                targets.push(known.unwrap_or(keys.len()));
-                if known.is_none() {
-                    let outermost = self.sources.included_by(path.text.span.first).unwrap_or(path.text.span.first);
-                    let tokens = self.lex(include.file.name.clone(), &include.file.text, Some(outermost));
-                    keys.push(Some(include.file.key.clone()));
-                    parsed.push_back(parse(&tokens, false));
+                (_, Some(Binding { public: false, .. })) if !self.is_inside(file, at) => {
+                    return Err(Astray::Private(position));
                 }
-                self.includes.push(include);
-            }
-            edges.push(targets);
-            self.files.push(Scope::new(file, &mut self.diagnostics));
+                (_, Some(Binding { target: Target::Module(module), .. })) => module,
+                (_, None) if position == 0 || is_leading && self.scope(at).module == root => {
+                    return Err(Astray::Outside(outside(steps, position)));
+                }
+                _ => return Err(Astray::Missing(position)),
+            };
         }
-        for (id, file) in self.files.iter_mut().enumerate() {
-            let mut seen = vec![false; edges.len()];
-            (file.visible, seen[id]) = (vec![id], true);
-            let mut next = 0;
-            while let Some(&from) = file.visible.get(next) {
-                file.visible.extend(edges[from].iter().filter(|&&to| !std::mem::replace(&mut seen[to], true)));
-                next += 1;
-            }
-        }
+        Ok(at)
     }
 
-    /// The scopes that `file` sees, in order, ending with the library's.
-    fn scopes(&self, file: FileId) -> impl Iterator<Item = (FileId, &Scope)> + Clone {
-        let visible = self.files.get(file).map_or(&[][..], |scope| &scope.visible);
-        visible.iter().map(|&id| (id, &self.files[id])).chain([(LIBRARY, library::scope())])
+    pub(super) fn module_named(&self, file: FileId, path: &str) -> Option<FileId> {
+        self.walk(file, &path.split("::").collect::<Vec<_>>()).ok()
     }
 
+    /// The item that a name or a path means in `file`.
     pub(super) fn lookup(&self, file: FileId, name: &str) -> Option<Definition<'_>> {
-        if file == LIBRARY {
-            return library::scope().get(name, LIBRARY);
-        }
-        self.scopes(file).find_map(|(id, scope)| scope.get(name, id)).filter(|found| is_visible(*found, file))
+        let found = if name.contains(':') {
+            let (path, last) = name.rsplit_once("::")?;
+            let module = self.module_named(file, path)?;
+            self.binding(module, Space::Items, last).filter(|found| found.public || self.is_inside(file, module))
+        } else {
+            let builtin = || library::scope().declared[Space::Items].get(name).copied();
+            self.binding(file, Space::Items, name).or_else(|| builtin().filter(|it| it.public || file == LIBRARY))
+        };
+        self.definition(found?)
     }
 
-    /// The items that `file` can name.
-    pub(super) fn items(&self, file: FileId) -> impl Iterator<Item = Definition<'_>> {
-        let all = self
-            .scopes(file)
-            .flat_map(|(file, scope)| scope.items.iter().map(move |item| Definition { item, file, within: None }));
-        all.filter(move |found| is_visible(*found, file))
+    /// The items that `file` can name without a path, each with that name.
+    pub(super) fn items(&self, file: FileId) -> impl Iterator<Item = (&str, Definition<'_>)> {
+        let own = self.bindings(file, Space::Items).into_iter();
+        let own = own.filter_map(|(name, binding)| Some((&**name, self.definition(binding)?)));
+        let builtin = library::scope().items.iter().filter(move |item| item.public || file == LIBRARY);
+        own.chain(builtin.map(|item| (&*item.name.text, Definition { item, file: LIBRARY, within: None })))
     }
 
-    /// Each function or constant of this name in any `impl`: like Rust's, a method goes wherever its type does.
+    /// The items outside an `impl` of every file, the library's last.
+    pub(super) fn all_items(&self) -> impl Iterator<Item = Definition<'_>> {
+        self.scopes()
+            .flat_map(|(file, scope)| scope.items.iter().map(move |item| Definition { item, file, within: None }))
+    }
+
+    /// Each item of this name in any `impl`, private or not: like Rust's, a method goes wherever its type does. The
+    /// library sees only its own.
     pub(super) fn members(&self, file: FileId, name: &str) -> Vec<Definition<'_>> {
         let mut found = Vec::new();
-        for (id, scope) in self.scopes(if file == LIBRARY { LIBRARY } else { 0 }) {
+        for (id, scope) in self.scopes().filter(|(id, _)| file != LIBRARY || *id == LIBRARY) {
             for &(block, index) in scope.members.get(name).into_iter().flatten() {
                 let within = &scope.impls[block];
                 found.push(Definition { item: &within.items[index], file: id, within: Some(within) });
             }
         }
-        found.retain(|member| is_visible(*member, file));
+        found.retain(|member| member.item.public || member.file != LIBRARY || file == LIBRARY);
         found
     }
 
     /// The items of every `impl`, the library's last.
     pub(super) fn all_members(&self) -> impl Iterator<Item = Definition<'_>> {
-        self.scopes(0).flat_map(|(file, scope)| {
+        self.scopes().flat_map(|(file, scope)| {
             let blocks = scope.impls.iter();
             blocks.flat_map(move |within| {
                 within.items.iter().map(move |item| Definition { item, file, within: Some(within) })
@@ -175,18 +287,11 @@ impl Module {
     }
 }
 
-/// Only the library hides what is not `pub`.
-fn is_visible(definition: Definition<'_>, from: FileId) -> bool {
-    definition.item.public || definition.file != LIBRARY || from == LIBRARY
-}
-
-fn follow(loader: &mut dyn Loader, from: Option<Arc<str>>, written: &IncludePath) -> Result<Include, String> {
-    let text = &written.text.text;
-    let (path, variable) = if written.from_environment {
-        (loader.variable(text)?.into(), Some(text.clone()))
+/// The Rust path of steps that reach the top level by `position`, and find nothing there.
+pub(super) fn outside(steps: &[&str], position: usize) -> String {
+    if position == 0 || steps[0] == "crate" {
+        steps.join("::")
     } else {
-        (text.clone(), None)
-    };
-    let file = loader.load(from.as_deref(), &path)?;
-    Ok(Include { from, path, variable, file })
+        [&["self"], &steps[position..]].concat().join("::")
+    }
 }

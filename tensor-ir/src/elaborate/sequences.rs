@@ -8,6 +8,14 @@ use super::value::{Kind, Value};
 use crate::graph::MapOp;
 use crate::syntax::tree::Binary;
 
+/// Whether [`Elaborator::intrinsic`] knows this name, for some receiver.
+pub(super) fn is_intrinsic(name: &str) -> bool {
+    const NAMES: &str = "clone is_some is_none unwrap unwrap_or starts_with ends_with contains max min div_ceil \
+        rem_euclid saturating_sub iter iter_mut into_iter collect len rev step_by skip take chain enumerate zip map fold \
+        sum product";
+    NAMES.split(' ').any(|known| known == name)
+}
+
 impl<'m> Elaborator<'m> {
     /// `None` if the receiver has no such method of its own.
     pub(super) fn intrinsic(&mut self, name: &str, given: &[Given<'m>]) -> Outcome<Option<Evaluated>> {

@@ -1,38 +1,123 @@
-//! The nearest name to one that is misspelt.
+//! What to suggest for a name that means nothing. A near spelling with another meaning is worse than no suggestion.
 
-/// Names that PyTorch and NumPy users reach for, and ours.
-const FOREIGN: [(&str, &str); 14] = [
-    ("view", "reshape"),
-    ("where", "select"),
-    ("concat", "cat"),
-    ("concatenate", "cat"),
-    ("mm", "matmul"),
-    ("bmm", "matmul"),
-    ("dot", "matmul"),
-    ("amax", "max"),
-    ("amin", "min"),
-    ("clip", "clamp"),
-    ("dim", "rank"),
-    ("backward", "grad"),
-    ("scaled_dot_product_attention", "attention"),
-    ("BatchNorm2d", "BatchNorm"),
-];
+use tensor_abi::DType;
 
-/// "; did you mean `name`?", or nothing if no name is near.
-pub(super) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let foreign = FOREIGN.iter().find(|(theirs, _)| *theirs == wrong).map(|(_, ours)| *ours);
-    let allowed = (wrong.len() / 3).clamp(1, 4);
-    let near = known.into_iter().filter_map(|name| match name {
-        _ if Some(name) == foreign => Some((0, name)),
-        _ if name == wrong || wrong.len() > 64 || name.len().abs_diff(wrong.len()) > allowed => None,
-        _ => Some((distance(wrong, name), name)).filter(|&(edits, _)| edits <= allowed && edits < wrong.len()),
-    });
-    near.min_by_key(|&(edits, _)| edits).map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default()
+use super::elaborator::Elaborator;
+use super::foreign::advice;
+use super::scope::{Definition, LIBRARY, TOP};
+use super::types::LOOSE_TYPES;
+use crate::syntax::tree::ItemKind;
+
+/// Longer names are not compared, since that takes the product of the lengths.
+const LONGEST: usize = 64;
+
+/// Each hint is the end of a message, or empty.
+impl<'m> Elaborator<'m> {
+    /// `nearer` has the methods and fields of the receiver.
+    pub(super) fn function_hint(&self, wrong: &str, nearer: impl IntoIterator<Item = &'m str>) -> String {
+        let functions = self.names_of(|kind| matches!(kind, ItemKind::Function(_)));
+        self.hint(wrong, nearer.into_iter().chain(functions))
+    }
+
+    /// `nearer` has the variables and the generic parameters.
+    pub(super) fn value_hint(&self, wrong: &str, nearer: impl IntoIterator<Item = &'m str>) -> String {
+        let nearer: Vec<&str> = nearer.into_iter().chain(["true", "false"]).collect();
+        // A variable is likelier to be misspelt than to be named after another library's operator.
+        let own = suggest(wrong, nearer.iter().copied());
+        if own.is_empty() { self.hint(wrong, self.names_of(|_| true)) } else { own }
+    }
+
+    pub(super) fn type_hint(&self, wrong: &str) -> String {
+        let types = self.names_of(|kind| !matches!(kind, ItemKind::Function(_)));
+        let hint = self.hint(wrong, types.chain(DType::ALL.iter().map(|dtype| dtype.name())).chain(LOOSE_TYPES));
+        // PyTorch has a layer for many a function, such as `MaxPool2d`.
+        match self.names_of(|kind| matches!(kind, ItemKind::Function(_))).find(|name| letters(name) == letters(wrong)) {
+            Some(function) if hint.is_empty() => format!("; it has no weights, so call the function `{function}`"),
+            _ => hint,
+        }
+    }
+
+    fn names_of<F: Fn(&ItemKind) -> bool>(&self, wanted: F) -> impl Iterator<Item = &'m str> + use<'m, F> {
+        self.module.items(self.frame.file).filter(move |(_, found)| wanted(&found.item.kind)).map(|(name, _)| name)
+    }
+
+    fn hint(&self, wrong: &str, known: impl Iterator<Item = &'m str>) -> String {
+        if wrong.contains(':') {
+            return self.path_hint(wrong);
+        } else if let Some(found) = self.unimported(wrong) {
+            let module = self.module.scope(self.module.scope(found.file).module);
+            return match (self.module.is_own(found.file), module.module) {
+                (true, TOP) => format!("; the top level's needs `use crate::{wrong};`"),
+                (true, _) => format!("; a module's needs `use crate::{}{wrong};`", module.prefix),
+                (false, _) => "; that of an imported block needs a `use` of its own".into(),
+            };
+        } else if let Some(stem) = wrong.strip_suffix('_').filter(|stem| self.module.lookup(LIBRARY, stem).is_some()) {
+            return format!("; no operator works in place, so assign the result of `{stem}`");
+        }
+        advice(wrong).unwrap_or_else(|| suggest(wrong, known))
+    }
+
+    /// An item of this name that a `use` could bring in from another module.
+    fn unimported(&self, name: &str) -> Option<Definition<'m>> {
+        let (module, from) = (self.module, self.frame.file);
+        let mut same = module.all_items().filter(|found| *found.item.name.text == *name && found.file != LIBRARY);
+        same.find(|found| {
+            let is_elsewhere = module.scope(found.file).module != module.scope(from).module;
+            is_elsewhere && (found.item.public || module.is_inside(from, found.file))
+        })
+    }
 }
 
-/// Insertions, deletions, replacements and swaps of neighbours, ignoring case.
+/// "; did you mean `name`?", or nothing unless one name is nearer than all others.
+pub(super) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let near = known.into_iter().filter(|&name| name != wrong).filter_map(|name| Some((slips(wrong, name)?, name)));
+    let mut near: Vec<_> = near.collect();
+    near.sort_by_key(|&(slips, _)| slips);
+    match near.split_first() {
+        Some((&(least, best), rest))
+            if rest.iter().all(|&(slips, name)| slips > least || letters(name) == letters(best)) =>
+        {
+            format!("; did you mean `{best}`?")
+        }
+        _ => String::new(),
+    }
+}
+
+/// A name without its case and its underscores.
+fn letters(name: &str) -> String {
+    name.replace('_', "").to_lowercase()
+}
+
+/// How many slips of the hand make `wrong` of `name`, if that is how it may have come about. Names in this field differ
+/// on purpose by a digit (`conv3d`), a first letter (`celu`, `hstack`) or a short word (`scatter_min`), so those are none.
+pub(super) fn slips(wrong: &str, name: &str) -> Option<usize> {
+    let digits = |name: &str| name.matches(char::is_numeric).collect::<String>();
+    if wrong.len() > LONGEST || name.len().abs_diff(wrong.len()) > 4 || digits(wrong) != digits(name) {
+        return None;
+    } else if letters(wrong) == letters(name) {
+        return Some(0);
+    }
+    let (wrong, name) = (wrong.to_lowercase(), name.to_lowercase());
+    if wrong.split('_').count() != name.split('_').count() {
+        return None;
+    }
+    let each = wrong.split('_').zip(name.split('_')).map(|(wrong, word)| {
+        let allowed = match wrong.len().min(word.len()) {
+            ..3 => 0,
+            3..9 => 1,
+            _ => 2,
+        };
+        let start = |word: &str| word.bytes().take(2).collect::<Vec<_>>();
+        let (a, b) = (start(wrong), start(word));
+        let starts_alike = a.first() == b.first() || a.iter().eq(b.iter().rev());
+        Some(distance(wrong, word)).filter(|&edits| edits <= allowed && starts_alike)
+    });
+    each.sum()
+}
+
+/// Insertions, deletions, replacements and swaps of neighbours.
 fn distance(a: &str, b: &str) -> usize {
-    let (a, b) = (a.to_ascii_lowercase().into_bytes(), b.to_ascii_lowercase().into_bytes());
+    let (a, b) = (a.as_bytes(), b.as_bytes());
     let mut table = vec![vec![0; b.len() + 1]; a.len() + 1];
     for i in 0..=a.len() {
         for j in 0..=b.len() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tensor_abi::DType;
 
 use super::elaborator::{Elaborator, Frame, Outcome, repeat};
+use super::paths::Meaning;
 use super::quantized::quantization_of;
 use super::scope::{Definition, LIBRARY};
 use super::spelling::{listed, suggest};
@@ -108,7 +109,7 @@ pub(super) fn element_type(name: &str) -> Option<DType> {
 
 /// Whether an undeclared name may be a symbolic dimension.
 pub(super) fn is_symbolic(name: &str) -> bool {
-    name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase)
+    name.starts_with(char::is_uppercase) && !name.contains(|letter: char| letter.is_lowercase() || letter == ':')
 }
 
 /// The types that only a private function's signature may use.
@@ -133,6 +134,12 @@ impl<'m> Elaborator<'m> {
         self.descend(written.span, |this| {
             let ty = match &written.kind {
                 TypeKind::Named(name, arguments) => return this.resolve_name(name, arguments),
+                TypeKind::Value(expr) if let ExprKind::Associated(owner, name) = &expr.kind => {
+                    return match this.associated(owner, name)? {
+                        Meaning::Type(ty) => Ok(ty),
+                        Meaning::Value(value) => this.as_generic(value),
+                    };
+                }
                 TypeKind::Value(expr) => return this.evaluate(expr).and_then(|value| this.as_generic(value)),
                 TypeKind::Tensor(element, dims) => {
                     let quantized = this.quantized_element(element)?;
@@ -173,7 +180,7 @@ impl<'m> Elaborator<'m> {
         })
     }
 
-    fn as_generic(&self, value: Value) -> Outcome<Generic> {
+    pub(super) fn as_generic(&self, value: Value) -> Outcome<Generic> {
         match value {
             Value::Int(dim) => Ok(Generic::Size(dim)),
             Value::Bool(flag) => Ok(Generic::Bool(flag)),
@@ -193,17 +200,18 @@ impl<'m> Elaborator<'m> {
             refuse!(self, "a function cannot make quantised weights; quantise a model in Rust, with `Tree::cast`");
         }
         let known = self.generic(&name.text).is_some() || self.module.lookup(self.frame.file, &name.text).is_some();
-        if known
+        if (known || name.text.contains(':'))
             && let Generic::Type(Ty::Tensor(dtype, shape)) = self.resolve_name(name, &[])?
             && shape.is_empty()
         {
             return Ok(dtype);
         }
         let names = listed(DType::ALL.iter().map(|dtype| dtype.name()));
-        refuse!(self, "`{}` is not an element type; those are {names}", name.text)
+        let hint = super::foreign::advice(&name.text).unwrap_or_default();
+        refuse!(self, "`{}` is not an element type; those are {names}{hint}", name.text)
     }
 
-    pub(super) fn resolve_name(&mut self, name: &'m Name, arguments: &'m [GenericArgument]) -> Outcome<Generic> {
+    pub(super) fn resolve_name(&mut self, name: &Name, arguments: &'m [GenericArgument]) -> Outcome<Generic> {
         let text = &*name.text;
         let plain = self.generic(text).cloned().or_else(|| Some(Generic::Type(Ty::scalar(self.element_named(text)?))));
         if let Some(found) = plain {
@@ -225,16 +233,16 @@ impl<'m> Elaborator<'m> {
             }
             Some((_, ItemKind::Broken(mistake))) => Err(repeat(mistake)),
             Some((_, ItemKind::Function(_))) => refuse!(self, "`{text}` is a function, not a type"),
+            None if text.contains(':') => self.resolve_path(name, arguments),
             None if text == "usize" => refuse!(self, "a `usize` is only ever a whole parameter; a tree holds `i64`"),
             None if LOOSE_TYPES.contains(&text) => {
-                refuse!(self, "only a private function may use `{text}`; write a full type, such as `f32[B, 784]`")
+                refuse!(
+                    self,
+                    "only a private function may use `{text}`, or one in a `mod` or under `#![module]`; write a full type, such as `f32[B, 784]`"
+                )
             }
             None if self.variable(text).is_none() && !is_symbolic(text) => {
-                let items = self.module.items(self.frame.file);
-                let items = items.filter(|found| !matches!(found.item.kind, ItemKind::Function(_)));
-                let items = items.map(|found| &*found.item.name.text);
-                let known = items.chain(DType::ALL.iter().map(|dtype| dtype.name())).chain(LOOSE_TYPES);
-                refuse!(self, "there is no type `{text}`{}", suggest(text, known))
+                refuse!(self, "there is no type `{text}`{}", self.type_hint(text))
             }
             _ => self.named(name, &[]).and_then(|operand| self.as_generic(operand.value)),
         }

@@ -13,6 +13,8 @@ pub struct Diagnostic {
     pub span: Span,
     pub message: String,
     pub notes: Vec<Note>,
+    /// If `span` lies in another file or block: the innermost expression of the root text that led there.
+    pub site: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +25,7 @@ pub struct Note {
 
 impl Diagnostic {
     pub fn new(span: impl Into<Span>, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { span: span.into(), message: message.into(), notes: Vec::new() }
+        Diagnostic { span: span.into(), message: message.into(), notes: Vec::new(), site: None }
     }
 
     /// `FILE:LINE:COLUMN: error: MESSAGE`, the line underlined if its text is known, and the notes. Ends in a newline.

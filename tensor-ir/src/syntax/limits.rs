@@ -2,8 +2,10 @@
 
 /// Bytes in one file.
 pub const FILE_BYTES: usize = 4 << 20;
-/// Files in one module.
+/// Files and `mod`s in one source.
 pub const FILES: usize = 256;
+/// Names that all the `use`s of a source bring in, with each glob written out.
+pub const IMPORTS: usize = 100_000;
 /// Brackets, blocks and prefix operators inside one another. The parser recurses this deep on its caller's stack.
 pub const NESTING: usize = 64;
 /// Operators and method calls in one chain.

@@ -8,6 +8,7 @@ mod parser;
 mod source;
 mod token;
 pub(crate) mod tree;
+pub(crate) mod walk;
 
 pub(crate) use diagnostic::quote;
 pub use diagnostic::{Diagnostic, Note};

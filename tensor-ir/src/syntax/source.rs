@@ -65,9 +65,22 @@ impl SourceMap {
         SpanId(self.entries.len() as u32 - 1)
     }
 
-    /// Keeps a file's text, so that messages can quote it.
+    /// Keeps a file's text, so that messages can quote it. Each block of a Rust file has blank lines in place of the
+    /// others, so a second text of one name fills the blank lines of the first.
     pub fn add_text(&mut self, file: Arc<str>, text: &str) {
-        self.texts.push((file, text.strip_prefix('\u{feff}').unwrap_or(text).into()));
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let Some((_, known)) = self.texts.iter_mut().find(|(name, _)| *name == file) else {
+            return self.texts.push((file, text.into()));
+        };
+        let mut lines: Vec<&str> = known.split('\n').collect();
+        for (number, line) in text.split('\n').enumerate() {
+            match lines.get_mut(number) {
+                Some(old) if old.is_empty() => *old = line,
+                Some(_) => {}
+                None => lines.push(line),
+            }
+        }
+        *known = lines.join("\n").into();
     }
 
     /// Each file's name and text.
@@ -83,7 +96,7 @@ impl SourceMap {
         self.entries.get(id.0 as usize).map_or(1, |entry| entry.width)
     }
 
-    /// For a token of an included file, the path in the outermost `include!` that led to it.
+    /// For a token of another file or block, the outermost `include!`, `mod` or `use` that led to it.
     pub fn included_by(&self, id: SpanId) -> Option<SpanId> {
         self.entries.get(id.0 as usize)?.included_by
     }

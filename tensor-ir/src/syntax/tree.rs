@@ -8,6 +8,7 @@ use crate::syntax::Lint;
 
 #[derive(Clone, Debug)]
 pub struct Name {
+    /// Where an item is named, this may be a whole path: `layers::Block`.
     pub text: Arc<str>,
     pub span: Span,
 }
@@ -17,7 +18,44 @@ pub struct File {
     pub items: Vec<Item>,
     pub impls: Vec<Impl>,
     pub includes: Vec<IncludePath>,
+    pub modules: Vec<ModuleDeclaration>,
+    pub uses: Vec<Use>,
+    /// From `#![module]`: its `pub fn`s serve other modules, and are not compiled by themselves.
+    pub is_module: bool,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+pub struct ModuleDeclaration {
+    pub name: Name,
+    pub docs: String,
+    pub public: bool,
+    pub body: ModuleBody,
+}
+
+#[derive(Debug)]
+pub enum ModuleBody {
+    Inline(File),
+    /// The path of its file.
+    File(Name),
+}
+
+/// One leaf of a `use`: `use a::{b, c as d}` has two.
+#[derive(Clone, Debug)]
+pub struct Use {
+    /// The modules on the way to the item.
+    pub path: Vec<Name>,
+    /// `*` for a glob.
+    pub item: Name,
+    /// What it is called here: `item`, unless `as` follows.
+    pub name: Name,
+    pub public: bool,
+}
+
+impl Use {
+    pub fn is_glob(&self) -> bool {
+        &*self.item.text == "*"
+    }
 }
 
 #[derive(Debug)]
@@ -168,7 +206,7 @@ pub enum ExprKind {
     Text(Arc<str>),
     /// A name, with the generic arguments of its `::<..>`.
     Name(Name, Vec<GenericArgument>),
-    /// `Type::name`.
+    /// `Type::name` or `module::name`.
     Associated(Box<TypeExpr>, Name),
     Tuple(Vec<Expr>),
     Array(Vec<Expr>),

@@ -1,8 +1,8 @@
-//! Includes, and files as people save them.
+//! Includes, modules in files, and files as people save them.
 
 use std::sync::Arc;
 
-use tensor_ir::elaborate::{Loader, Module, SourceFile};
+use tensor_ir::elaborate::{Literal, Loader, Module, SourceFile};
 use tensor_ir::evaluate::Element;
 
 use crate::{accepted, call, mistakes, module, rendered};
@@ -57,6 +57,40 @@ fn a_mistake_in_an_included_file_is_reported_there() {
     assert!(rendered(&module, &interface).starts_with("part:2:19: error: there is no `N` here"));
     let include = module.sources().included_by(interface.diagnostics[0].span.first).unwrap();
     assert_eq!(module.sources().location(include).to_string(), "root:1:10");
+}
+
+#[test]
+fn a_file_that_two_mods_name_is_one_module() {
+    let mut module = from_files(&[
+        (
+            "root",
+            "mod a; #[path = \"other\"] mod b; pub use a::{f as renamed, open}; pub fn g() -> _ { b::size(a::make()) }",
+        ),
+        (
+            "a.tensor",
+            "mod shared; pub fn make() -> _ { shared::S { n: shared::N } } pub fn f() -> _ { 7 } pub fn open(x: Tensor) {}",
+        ),
+        ("other", "mod shared; include!(\"part\"); pub fn size(s: S) -> _ { s.n + M }"),
+        ("part", "use crate::a::make; const M: usize = 10; type S = Same; use self::shared::S as Same; mod shared;"),
+        ("shared.tensor", "\u{feff}#![module]\r\npub const N: usize = 1;\r\npub struct S { n: i64 }"),
+    ]);
+    assert_eq!(module.function_names(), ["g", "renamed"]);
+    assert_eq!([results(&module, "g"), results(&module, "renamed")].concat(), [11, 7].map(Element::Int));
+    module.set_constant("a::shared::N", Literal::Int(2)).unwrap();
+    module.set_constant("b::M", Literal::Int(20)).unwrap();
+    assert_eq!(results(&module, "g"), [Element::Int(22)]);
+    assert!(module.set_constant("M", Literal::Int(0)).is_err());
+}
+
+#[test]
+fn a_mistake_in_a_module_knows_the_call_that_led_there() {
+    let module = from_files(&[
+        ("root", "mod a;\npub fn f(x: f32[2]) -> _ { a::g(x) }"),
+        ("a.tensor", "pub fn g(x: Tensor) -> _ { x.sum(3) }"),
+    ]);
+    let mistake = &module.interface().diagnostics[0];
+    let places = [mistake.span, mistake.site.unwrap()].map(|span| module.sources().location(span.first).to_string());
+    assert_eq!(places, ["a.tensor:1:30", "root:2:28"]);
 }
 
 #[test]

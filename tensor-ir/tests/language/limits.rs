@@ -65,6 +65,21 @@ fn inlining() {
 }
 
 #[test]
+fn modules() {
+    refused(&nest("mod a { ", "", "}", 5000), "nested more than 64 deep");
+    refused(&format!("use {};", nest("{", "a", "}", 5000)), "nested more than 64 deep");
+    refused(&format!("use {}a;", "a::".repeat(5000)), "more than 64 names");
+    refused(&numbered(FILES, |n, _| format!("mod m{n} {{}}\n")), "more than 256 files");
+    let chain =
+        |length| numbered(length, |n, before| format!("use self::C{before} as C{n};\n")) + "const C0: usize = 0;";
+    assert_eq!(mistakes(&chain(NESTING - 2)), "");
+    refused(&chain(5000), "lead to one another");
+    let globs = numbered(200, |n, _| format!("mod m{n} {{ use super::*; }}\n"));
+    refused(&(numbered(1000, |n, _| format!("const C{n}: usize = 0;\n")) + &globs), "more than 100000 names");
+    refused("mod a { pub use crate::b::X; } mod b { pub use crate::a::X; }", "there is no `X`");
+}
+
+#[test]
 fn unrolling() {
     refused(&body(format!("for _ in 0..{} {{}}", LOOP + 1)), "use `scan`");
     refused(&body("for _ in i64::MIN..i64::MAX {}"), "use `scan`");
@@ -100,7 +115,9 @@ fn tensors_and_sizes() {
 #[test]
 fn the_manual_states_each_limit() {
     let page = crate::manual::page("limits.md").replace(',', "");
-    let all = [FILE_BYTES, FILES, NESTING, CHAIN, INLINING, DEPTH, LOOP, TURNS, STEPS, NODES, TREE, RANK, SIZE_TERMS];
+    let all = [
+        FILE_BYTES, FILES, IMPORTS, NESTING, CHAIN, INLINING, DEPTH, LOOP, TURNS, STEPS, NODES, TREE, RANK, SIZE_TERMS,
+    ];
     let of_plans = [tensor_abi::MAX_LOOP_DEPTH, tensor_abi::MAX_ARGUMENTS];
     for limit in all.into_iter().chain(of_plans).map(|limit| limit as i64).chain([ELEMENTS]) {
         assert!(page.contains(&format!("| {limit} |")), "docs/limits.md does not state {limit}");

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use tensor_ir::elaborate::{Interface, Module, NoFiles};
 use tensor_ir::evaluate::{Array, Element, Evaluation, evaluate};
 use tensor_ir::graph::{Function, SymbolSource};
+use tensor_ir::syntax::Diagnostic;
 
 /// The value of each symbolic dimension and `usize` argument.
 const SYMBOL: i64 = 4;
@@ -112,13 +113,22 @@ fn accepted_programs_compute_what_they_expect() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// A line that ends in `//~ WORDS` must be reported with those words, and no other line may be.
 #[test]
 fn refused_programs_are_reported_at_the_marked_lines() {
+    reported_at_the_marked_lines("refused", |module| module.interface().diagnostics);
+}
+
+#[test]
+fn likely_mistakes_are_warned_of_at_the_marked_lines() {
+    reported_at_the_marked_lines("warned", |module| accepted(module).warnings);
+}
+
+/// A line that ends in `//~ WORDS` must be reported with those words, and no other line may be.
+fn reported_at_the_marked_lines(folder: &str, reports: impl Fn(&Module) -> Vec<Diagnostic>) {
     let mut failures = Vec::new();
-    for (path, text) in cases("refused") {
+    for (path, text) in cases(folder) {
         let module = module(&text);
-        let found = module.interface().diagnostics;
+        let found = reports(&module);
         for (number, line) in (1..).zip(text.lines()) {
             let here = found.iter().filter(|mistake| module.sources().location(mistake.span.first).line == number);
             let messages: Vec<&str> = here.map(|mistake| &*mistake.message).collect();
@@ -130,4 +140,15 @@ fn refused_programs_are_reported_at_the_marked_lines() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn another_operator_with_a_near_spelling_is_not_suggested() {
+    let operators =
+        "asinh erfc sinc selu celu fmax hstack pmean pdist cov svd conv3d max_pool1d max_unpool2d istft log3";
+    let calls = operators.split(' ').map(|name| format!("pub fn f(x: f32[2]) -> _ {{ x.{name}() }}"));
+    for text in calls.chain(["Conv3d", "PReLU", "RAdam", "RNN"].map(|name| format!("pub fn f(x: &{name}<2>) {{}}"))) {
+        let report = mistakes(&text);
+        assert!(report.contains("error") && !report.contains("did you mean"), "{report}");
+    }
 }

@@ -77,7 +77,7 @@ fn the_operator_reference_is_current() {
 /// The samples of one page form one module, so a later one may use an earlier one's items.
 #[test]
 fn the_samples_elaborate() {
-    for name in ["language.md", "precision.md", "pytorch.md", "jax.md", "debugging.md"] {
+    for name in ["language.md", "modules.md", "precision.md", "pytorch.md", "jax.md", "debugging.md"] {
         let page = page(name);
         let samples: Vec<&str> =
             page.split("```tensor\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();

@@ -5,15 +5,14 @@ use std::string::String;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::vec::Vec;
 
-use tensor_ir::elaborate::{self, Parameter};
+use tensor_ir::elaborate::Parameter;
 use tensor_ir::graph;
 use tensor_ir::inspect::{Dump, Measured, at_sizes};
 use tensor_ir::options::Options;
 use tensor_ir::program::Program;
 use tensor_kernels::routines;
 
-use super::sources::Kept;
-use super::{Compiled, Format, Function, Module, Pullback, Source, Stage, Variant, engine};
+use super::{Compiled, Format, Function, Module, Pullback, Source, Stage, Variant, engine, sources};
 use crate::backends::Backend;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::run::Code;
@@ -101,8 +100,7 @@ impl Function {
     pub(crate) fn elaborated(&self) -> Result<&Arc<Elaborated>> {
         let elaborated = self.definition.elaborated.get_or_init(|| {
             let source = self.definition.source.expect("a function has its graph or its source");
-            let module = elaborate::Module::from_text(source.name, source.text, &mut Kept(source.includes));
-            Module::new(module)?.elaborate(self.name()).map(Arc::new)
+            Module::new(sources::block(source))?.elaborate(self.name()).map(Arc::new)
         });
         elaborated.as_ref().map_err(Error::clone)
     }

@@ -46,15 +46,18 @@ pub struct Source {
     pub name: &'static str,
     pub text: &'static str,
     pub includes: &'static [Include],
+    /// The blocks that it imports, as the compiler encodes them.
+    pub imports: &'static str,
 }
 
-/// One `include!` that the macro followed, and the file that it found.
+/// One `include!` or `mod` that the macro followed, and the file that it found.
 #[derive(Debug)]
 #[doc(hidden)]
 pub struct Include {
     pub from: Option<&'static str>,
     pub path: &'static str,
     pub variable: Option<&'static str>,
+    pub is_module: bool,
     pub key: &'static str,
     pub name: &'static str,
     pub text: &'static str,

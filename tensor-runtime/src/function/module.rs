@@ -54,14 +54,14 @@ constants! {
 }
 
 impl Module {
-    /// Reads source text, whose includes are relative to the current folder.
+    /// Reads source text, whose includes and modules are relative to the current folder.
     ///
     /// Errors in a function's body are reported by [`Module::function`] and [`Module::check`].
     pub fn parse(text: &str) -> Result<Module> {
         Module::new(elaborate::Module::from_text("<source>", text, &mut Disk { root: None }))
     }
 
-    /// Reads a file, whose includes are relative to it.
+    /// Reads a file, whose includes and modules are relative to it.
     pub fn open(path: impl AsRef<Path>) -> Result<Module> {
         let file = sources::read(path.as_ref()).map_err(|message| Error::new(ErrorKind::Io, message))?;
         Module::new(elaborate::Module::from_text(&file.name, &file.text, &mut Disk { root: Some(&file) }))
@@ -73,7 +73,7 @@ impl Module {
         if module.0.diagnostics().is_empty() { Ok(module) } else { module.check().map(|()| module) }
     }
 
-    /// Replaces the value of a `const`, for the functions taken from now on.
+    /// Replaces the value of a `const`, for the functions taken from now on. One in a module is `module::NAME`.
     pub fn set_const(&mut self, name: &str, value: impl Into<Constant>) -> Result<()> {
         self.0.set_constant(name, value.into().0).map_err(|message| Error::new(ErrorKind::Name, message))
     }
@@ -95,6 +95,11 @@ impl Module {
             }
         }
         if text.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Compile, text)) }
+    }
+
+    /// What compiles but is probably a mistake, in every function, called or not. Each is as the command prints it.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.interface().warnings.iter().map(|warning| warning.render_as("warning", self.0.sources())).collect()
     }
 
     /// The name of each `pub fn`; a method's is `Type::name`.

@@ -6,10 +6,11 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::string::String;
 use std::sync::Arc;
+use std::vec::Vec;
 
-use tensor_ir::elaborate::{Loader, SourceFile};
+use tensor_ir::elaborate::{self, Imports, Loader, Recorded, SourceFile};
 
-use crate::function::Include;
+use crate::function::{Include, Source};
 
 /// Well above the parser's own limit, which has the better message.
 const MAX_FILE_BYTES: u64 = 1 << 26;
@@ -20,7 +21,7 @@ pub(super) fn read(path: &Path) -> Result<SourceFile, String> {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a file"));
         }
-        let mut bytes = std::vec::Vec::new();
+        let mut bytes = Vec::new();
         if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("it is too large to be source text"));
         }
@@ -51,19 +52,19 @@ impl Loader for Disk<'_> {
     }
 }
 
-pub(super) struct Kept(pub(super) &'static [Include]);
-
-impl Loader for Kept {
-    fn load(&mut self, from: Option<&str>, path: &str) -> Result<SourceFile, String> {
-        let found = self.0.iter().find(|include| include.from == from && include.path == path);
-        let file = found.ok_or_else(|| format!("`{path}` was not included when the program was built"))?;
-        Ok(SourceFile { key: file.key.into(), name: file.name.into(), text: file.text.into() })
-    }
-
-    fn variable(&mut self, name: &str) -> Result<String, String> {
-        let found = self.0.iter().find(|include| include.variable == Some(name));
-        found
-            .map(|include| include.path.into())
-            .ok_or_else(|| format!("`{name}` was not set when the program was built"))
-    }
+/// Reads a `tensor!` block again, from what the macro kept.
+pub(super) fn block(source: &Source) -> elaborate::Module {
+    let includes = source.includes.iter().map(|&Include { from, path, variable, is_module, key, name, text }| {
+        let file = SourceFile { key: key.into(), name: name.into(), text: text.into() };
+        elaborate::Include {
+            from: from.map(Arc::from),
+            path: path.into(),
+            variable: variable.map(Arc::from),
+            is_module,
+            file,
+        }
+    });
+    let root = SourceFile { key: "".into(), name: source.name.into(), text: source.text.into() };
+    let imports = Imports::decode(source.imports).expect("the macro encoded the imports");
+    elaborate::Module::from_block(&root, &imports, &mut Recorded(&includes.collect::<Vec<_>>()))
 }

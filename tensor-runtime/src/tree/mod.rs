@@ -4,6 +4,7 @@ mod image;
 #[cfg(feature = "std")]
 mod initial;
 mod rng;
+pub(crate) mod twins;
 
 #[cfg(feature = "files")]
 use std::path::Path;

@@ -38,6 +38,10 @@ impl Elaborator<'_> {
                 }
                 return Ok(Value::unit().into());
             }
+            "warn_of_broadcast" => {
+                self.check_loss(&arguments[0].value, &arguments[1].value);
+                return Ok(Value::unit().into());
+            }
             "is_argument" => return Ok(Value::Bool(self.is_argument(&arguments[0].home)).into()),
             _ => {}
         }

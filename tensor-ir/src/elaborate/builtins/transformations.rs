@@ -159,6 +159,10 @@ impl Elaborator<'_> {
                 let steps = Tensor { id: self.graph.iota(length), dtype: DType::I64 };
                 self.binary(Binary::Add, steps.into(), Value::Int(start.clone()))?
             }
+            Value::Int(count) => {
+                refuse!(self, "`xs` must have a leading axis, but is {count}; to count, write `0..{count}`")
+            }
+            Value::None => refuse!(self, "`xs` must have a leading axis, but is None; to count, write `0..steps`"),
             _ => self.materialised(xs)?,
         };
         let Some(length) = leaves(&xs).first().and_then(|first| self.shape(*first).first().cloned()) else {

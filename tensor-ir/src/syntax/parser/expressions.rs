@@ -1,6 +1,6 @@
 //! Expressions, with Rust's precedence.
 
-use super::{Parsed, Parser};
+use super::{Parsed, Parser, joined_path};
 use crate::syntax::tree::*;
 use crate::syntax::{Span, TokenKind};
 
@@ -18,6 +18,8 @@ const ASSIGNMENT: u8 = 1;
 const RANGE: u8 = 2;
 const COMPARISON: u8 = 5;
 const CAST: u8 = 12;
+
+const NO_COLON: &str = "there is no `:` in an index: write `x[.., a..b]`, or `x.slice(axis, step = 2)` for a step";
 
 impl Parser<'_> {
     pub(super) fn expression(&mut self) -> Parsed<Expr> {
@@ -89,7 +91,7 @@ impl Parser<'_> {
                     self.at += length;
                     ExprKind::Binary(op, at, Box::new(left), Box::new(self.binary(level, context)?))
                 }
-                None if floor < CAST && self.eat_word("as") => ExprKind::Cast(Box::new(left), self.name()?),
+                None if floor < CAST && self.eat_word("as") => ExprKind::Cast(Box::new(left), self.path_name()?),
                 None if floor < RANGE && self.sees_pair('.', '.') => self.range(Some(left), RANGE, context)?.kind,
                 None if self.punct(0) == '@' => return self.refuse(at, "there is no `@`: write `a.matmul(b)`"),
                 _ => return Ok(left),
@@ -136,7 +138,7 @@ impl Parser<'_> {
             let kind = if self.eat('(') {
                 ExprKind::Call(Box::new(expr), self.arguments()?)
             } else if self.eat('[') {
-                ExprKind::Index(Box::new(expr), self.list(']', Self::expression)?)
+                ExprKind::Index(Box::new(expr), self.list(']', Self::index)?)
             } else if self.joined(0) != '.' && self.eat('.') {
                 self.member(expr)?
             } else {
@@ -145,6 +147,18 @@ impl Parser<'_> {
             self.link()?;
             expr = Expr { kind, span: self.since(start) };
         }
+    }
+
+    /// One index, with advice for those that are written as in Python.
+    fn index(&mut self) -> Parsed<Expr> {
+        if self.sees_pair('.', '.') && self.joined(1) == '.' {
+            let span = self.span().to(self.tokens[self.at + 2].span.into());
+            let cure =
+                "write one `..` for each axis, as in `x[.., .., 0]`, or `x.narrow(-1, 0, 1).squeeze(-1)` at any rank";
+            return self.refuse(span, format!("there is no `...`: {cure}"));
+        }
+        let index = self.expression()?;
+        if self.punct(0) == ':' { self.refuse(self.span(), NO_COLON) } else { Ok(index) }
     }
 
     fn member(&mut self, owner: Expr) -> Parsed<ExprKind> {
@@ -199,7 +213,8 @@ impl Parser<'_> {
                 if self.only_groups(&parts) { parts.remove(0).kind } else { ExprKind::Tuple(parts) }
             }
             _ if self.eat('[') => self.array()?,
-            _ if self.punct(0) == ':' => return self.refuse(start, "there is no `:` in an index: write `x[.., a..b]`"),
+            _ if self.punct(0) == ':' => return self.refuse(start, NO_COLON),
+            _ if self.punct(0) == '~' => return self.refuse(start, "there is no `~`: write `!mask`"),
             _ => return self.expected("an expression"),
         };
         Ok(Expr { kind, span: self.since(start) })
@@ -283,18 +298,20 @@ impl Parser<'_> {
 
     fn path(&mut self, context: Context) -> Parsed<ExprKind> {
         let start = self.span();
-        let (mut name, mut generics) = (self.name()?, self.turbofish()?);
-        // Only the last two steps count, so `std::f32::consts::PI` is `consts::PI`.
-        while self.eat_pair(':', ':') {
-            let step = self.name()?;
-            if !self.sees_pair(':', ':') {
-                let owner = TypeExpr { span: name.span, kind: TypeKind::Named(name, generics) };
-                return Ok(ExprKind::Associated(Box::new(owner), step));
-            }
-            (name, generics) = (step, Vec::new());
-        }
-        if context != Context::Free || self.punct(0) != '{' {
-            return Ok(ExprKind::Name(name, generics));
+        let (steps, generics) = (self.steps()?, self.turbofish()?);
+        let name = joined_path(&steps);
+        let associated = |name: Name, generics, last| {
+            ExprKind::Associated(Box::new(TypeExpr { span: name.span, kind: TypeKind::Named(name, generics) }), last)
+        };
+        if self.eat_pair(':', ':') {
+            return Ok(associated(name, generics, self.name()?));
+        } else if context != Context::Free || self.punct(0) != '{' {
+            return Ok(match &steps[..] {
+                [owner @ .., last] if !owner.is_empty() && generics.is_empty() => {
+                    associated(joined_path(owner), generics, last.clone())
+                }
+                _ => ExprKind::Name(name, generics),
+            });
         }
         let ty = TypeExpr { kind: TypeKind::Named(name, generics), span: self.since(start) };
         self.at += 1;

@@ -14,8 +14,13 @@ pub(super) struct Attributes {
     for_fields: Option<Name>,
     precision: Option<(Precision, Span)>,
     allowed: Vec<Lint>,
+    /// From `#[path = ".."]`.
+    path: Option<Name>,
+    /// From `#![module]`.
+    is_module: bool,
 }
 
+const MISPLACED_PATH: &str = "`#[path]` belongs on a `mod`";
 const MISPLACED_PRECISION: &str = "`#[precision]` belongs on a `pub fn`, and holds for all that it calls";
 
 impl Parser<'_> {
@@ -25,7 +30,7 @@ impl Parser<'_> {
         file
     }
 
-    fn items(&mut self, end: usize, file: &mut File, in_impl: bool) {
+    pub(super) fn items(&mut self, end: usize, file: &mut File, in_impl: bool) {
         while self.at < end {
             let (start, mut name) = (self.at, None);
             self.chain = 0;
@@ -45,7 +50,8 @@ impl Parser<'_> {
         let failed = self.at.max(start + 1);
         self.at = start;
         while self.at < end {
-            let begins = matches!(self.word(0), "pub" | "fn" | "struct" | "impl" | "type" | "const" | "include");
+            let begins = matches!(self.word(0), "pub" | "fn" | "struct" | "impl" | "type" | "const" | "include")
+                || matches!(self.word(0), "mod" | "use") && !self.word(1).is_empty();
             if (begins || self.punct(0) == '#') && self.at >= failed {
                 return;
             }
@@ -55,6 +61,7 @@ impl Parser<'_> {
 
     fn item(&mut self, end: usize, file: &mut File, in_impl: bool, named: &mut Option<Name>) -> Parsed<()> {
         let attributes = self.any_attributes()?;
+        file.is_module |= attributes.is_module;
         if let Some(name) = attributes.for_fields {
             return self.refuse(name.span, format!("`#[{}]` belongs on a field", name.text));
         } else if attributes.precision.is_none() && (self.at == end || self.eat(';')) {
@@ -67,14 +74,23 @@ impl Parser<'_> {
         {
             return self.refuse(span, MISPLACED_PRECISION);
         }
+        if let Some(path) = attributes.path.as_ref().filter(|_| keyword != "mod") {
+            return self.refuse(path.span, MISPLACED_PATH);
+        }
         let precision = attributes.precision.map(|(precision, _)| precision);
         match keyword {
-            "fn" | "const" => {}
-            _ if in_impl => return self.expected("`fn` or `const`"),
-            "struct" | "type" => {}
+            "fn" | "const" | "type" => {}
+            _ if in_impl => return self.expected("`fn`, `const` or `type`"),
+            "struct" => {}
+            "mod" => {
+                let module = self.module(attributes.docs.join("\n"), public, attributes.path)?;
+                file.modules.push(module);
+                return Ok(());
+            }
+            "use" => return self.use_declaration(public).map(|uses| file.uses.extend(uses)),
             "impl" => return self.impl_block(file),
             "include" => return self.include().map(|path| file.includes.push(path)),
-            _ => return self.expected("`fn`, `struct`, `impl`, `type`, `const` or `include!`"),
+            _ => return self.expected("`fn`, `struct`, `impl`, `type`, `const`, `mod`, `use` or `include!`"),
         }
         self.at += 1;
         let name = named.insert(self.name()?).clone();
@@ -108,9 +124,10 @@ impl Parser<'_> {
     /// Those of a field, a parameter or a statement.
     pub(super) fn attributes(&mut self) -> Parsed<Attributes> {
         let attributes = self.any_attributes()?;
-        match attributes.precision {
-            Some((_, span)) => self.refuse(span, MISPLACED_PRECISION),
-            None => Ok(attributes),
+        match (attributes.precision, &attributes.path) {
+            (Some((_, span)), _) => self.refuse(span, MISPLACED_PRECISION),
+            (_, Some(path)) => self.refuse(path.span, MISPLACED_PATH),
+            _ => Ok(attributes),
         }
     }
 
@@ -137,6 +154,11 @@ impl Parser<'_> {
                     }
                 }
                 "doc" | "inline" | "derive" | "rustfmt" => self.at = self.partners[open],
+                "module" if inner => attributes.is_module = true,
+                "path" if !inner => {
+                    self.expect('=')?;
+                    attributes.path = Some(self.string()?);
+                }
                 "frozen" | "buffer" => (attributes.untrained, attributes.for_fields) = (true, Some(name)),
                 "when" if attributes.condition.is_none() => {
                     self.expect('(')?;

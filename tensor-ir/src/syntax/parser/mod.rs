@@ -2,6 +2,7 @@
 
 mod expressions;
 mod items;
+mod modules;
 mod patterns;
 mod statements;
 mod types;
@@ -57,6 +58,14 @@ fn is_keyword(word: &str) -> bool {
         word,
         "as" | "break" | "const" | "continue" | "else" | "false" | "fn" | "for" | "if" | "impl" | "in" | "let" | "loop"
     ) || matches!(word, "match" | "move" | "mut" | "pub" | "return" | "struct" | "true" | "type" | "while")
+}
+
+fn joined_path(steps: &[Name]) -> Name {
+    if let [only] = steps {
+        return only.clone();
+    }
+    let text = steps.iter().map(|step| &*step.text).collect::<Vec<_>>().join("::");
+    Name { text: text.into(), span: steps[0].span.to(steps[steps.len() - 1].span) }
 }
 
 impl<'t> Parser<'t> {
@@ -160,6 +169,33 @@ impl<'t> Parser<'t> {
 
     fn name(&mut self) -> Parsed<Name> {
         if is_keyword(self.word(0)) { self.expected("a name") } else { self.any_name() }
+    }
+
+    /// Whether `::` and a name come `ahead` tokens on.
+    fn sees_step(&self, ahead: usize) -> bool {
+        self.punct(ahead) == ':' && self.joined(ahead) == ':' && !self.word(ahead + 2).is_empty()
+    }
+
+    /// The steps of `a::b::c`.
+    fn steps(&mut self) -> Parsed<Vec<Name>> {
+        let mut steps = vec![self.name()?];
+        while self.advance_if(self.sees_step(0), 2) {
+            steps.push(self.name()?);
+            self.admit_path(&steps)?;
+        }
+        Ok(steps)
+    }
+
+    fn admit_path(&self, steps: &[Name]) -> Parsed<()> {
+        if steps.len() > limits::NESTING {
+            return self.refuse(self.previous(), format!("this path has more than {} names", limits::NESTING));
+        }
+        Ok(())
+    }
+
+    /// A name, or a path as one name.
+    fn path_name(&mut self) -> Parsed<Name> {
+        self.steps().map(|steps| joined_path(&steps))
     }
 
     fn string(&mut self) -> Parsed<Name> {

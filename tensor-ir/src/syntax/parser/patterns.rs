@@ -37,7 +37,7 @@ impl Parser<'_> {
             return self.expected("a name or a pattern");
         }
         let mutable = self.eat_word("mut");
-        let name = self.name()?;
+        let name = self.path_name()?;
         Ok(match &*name.text {
             "_" => PatternKind::Ignore,
             "None" => PatternKind::None,
@@ -50,6 +50,7 @@ impl Parser<'_> {
             _ if self.eat('{') => {
                 PatternKind::Struct(name, self.list('}', Self::field_pattern)?.into_iter().flatten().collect())
             }
+            path if path.contains(':') => return self.expected("`{`"),
             _ => PatternKind::Name { name, mutable },
         })
     }

@@ -16,7 +16,9 @@ impl Parser<'_> {
             } else if self.eat_word("let") || self.eat_word("const") {
                 statements.push(self.binding()?);
                 continue;
-            } else if matches!(self.word(0), "fn" | "struct" | "impl" | "type" | "pub") {
+            } else if matches!(self.word(0), "fn" | "struct" | "impl" | "type" | "pub")
+                || matches!(self.word(0), "mod" | "use") && !matches!(self.word(1), "" | "as")
+            {
                 return self.refuse(self.span(), "an item cannot be declared inside a function; move it out");
             }
             let ends_in_block = self.sees_block();

@@ -44,7 +44,7 @@ impl Parser<'_> {
                 Ok(TypeKind::Closure)
             }
             _ => {
-                let name = self.name()?;
+                let name = self.path_name()?;
                 if self.eat('[') {
                     return Ok(TypeKind::Tensor(name, self.list(']', Self::expression)?));
                 }
@@ -62,6 +62,19 @@ impl Parser<'_> {
         })
     }
 
+    /// The length in tokens of the path ahead, if it is spelt like a type's: `layers::Block`, or `layers::MLP<`. Any other,
+    /// such as `Mini::D`, is parsed as a value, and may still be found to be a type when it is looked up.
+    fn type_path(&self) -> Option<usize> {
+        let mut last = 0;
+        while self.sees_step(last + 1) {
+            last += 3;
+        }
+        let (owner, name) = (self.word(last.checked_sub(3)?), self.word(last));
+        let is_camel_case = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
+        let has_arguments = self.punct(last + 1) == '<' && owner.starts_with(char::is_lowercase);
+        (is_camel_case || has_arguments).then_some(last + 1)
+    }
+
     /// A lone name is parsed as a type, and found to be a size when it is looked up.
     pub(super) fn type_or_value(&mut self) -> Parsed<TypeExpr> {
         let operator_at = |ahead: usize| match self.punct(ahead) {
@@ -72,6 +85,7 @@ impl Parser<'_> {
         let is_value = match self.kind(0) {
             Some(TokenKind::Number(_)) => true,
             Some(TokenKind::Ident(word)) if matches!(&**word, "true" | "false" | "if") => true,
+            Some(TokenKind::Ident(_)) if let Some(after) = self.type_path() => operator_at(after),
             Some(TokenKind::Ident(word)) => !matches!(&**word, "fn" | "Fn") && operator_at(1),
             _ if self.punct(0) == '(' => {
                 let inner = &self.tokens[self.at + 1..self.partners[self.at]];

@@ -148,8 +148,8 @@ impl<'a> Operands<'a> {
             let copy = Buffer::zeroed(probe::count(tensor, cursor).saturating_mul(tensor.dtype.size()))?;
             let ((memory, offset), start) = (locate(&tensor.data), copy.start());
             // SAFETY: the buffer is this function's own.
-            self.device
-                .read(memory, offset, tensor.dtype, unsafe { slice::from_raw_parts_mut(start, copy.capacity()) })?;
+            let bytes = unsafe { slice::from_raw_parts_mut(start, copy.capacity()) };
+            self.device.read(memory, offset, tensor.dtype, bytes)?;
             copies.push(copy);
             Ok(start.cast_const())
         };

@@ -185,6 +185,11 @@ impl<'a> Head<'a> {
         })
     }
 
+    /// Each band of a window on the causal diagonal would round the same operands again, which costs more than it saves.
+    fn rounding(&self, window: &Window) -> Rounding {
+        if window.bands().nth(1).is_some() { Rounding::None } else { self.rounding }
+    }
+
     /// The given rows as `f32` that can be read in whole vectors: in place, or else copied to `scratch`.
     pub unsafe fn widen(&self, operand: &Rows, rows: &Range<usize>, scratch: *mut f32) -> Rows {
         if operand.dtype == DType::F32 && operand.width.is_multiple_of(LANES) {
@@ -235,7 +240,7 @@ impl<'a> Head<'a> {
                     upcoming: upcoming.share(&new_keys, window.keys.len()),
                 };
                 if !new_keys.is_empty() {
-                    block.multiply_rounded(self.isa, self.rounding);
+                    block.multiply_rounded(self.isa, self.rounding(window));
                 }
             }
         }
@@ -249,7 +254,8 @@ impl<'a> Head<'a> {
                 sum.upcoming.share(&queries, window.queries.len()),
             );
             Sum { out, upcoming, ..sum }.run(
-                self,
+                self.isa,
+                self.rounding(window),
                 &CONTIGUOUS[queries],
                 &SCORE_ROWS[..keys.end],
                 window.keys.start > 0,
@@ -262,7 +268,13 @@ impl<'a> Head<'a> {
         for (queries, keys) in window.bands() {
             let (values, out) = (sum.values.from(queries.start), sum.out.from(window.keys.start + keys.start));
             let band = Sum { values, out, upcoming: sum.upcoming.share(&keys, window.keys.len()), ..sum };
-            band.run(self, &SCORE_ROWS[keys], &CONTIGUOUS[queries.start..window.queries.len()], add);
+            band.run(
+                self.isa,
+                self.rounding(window),
+                &SCORE_ROWS[keys],
+                &CONTIGUOUS[queries.start..window.queries.len()],
+                add,
+            );
         }
     }
 }
@@ -278,11 +290,10 @@ pub(super) struct Sum {
 
 impl Sum {
     /// `out[i] = sum(weights[rows[i] + steps[j]] * values[j])`.
-    pub unsafe fn run(&self, head: &Head, rows: &[isize], steps: &[isize], accumulate: bool) {
-        let isa = head.isa;
+    pub unsafe fn run(&self, isa: Isa, rounding: Rounding, rows: &[isize], steps: &[isize], accumulate: bool) {
         let Self { weights: left, values, out, upcoming } = *self;
         let (right, columns) = (Panels::row_major(isa, values.row(0), values.dtype, values.stride), out.width);
         Block { left, rows, steps, right, columns, out: out.row(0), out_stride: out.stride, accumulate, upcoming }
-            .multiply_rounded(isa, head.rounding);
+            .multiply_rounded(isa, rounding);
     }
 }

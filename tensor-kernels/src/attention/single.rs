@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use super::head::{CONTIGUOUS, Head, Sum, Window};
 use super::scores::{bias, biased, normalize_row, scale_row, shift};
+use crate::product::Rounding;
 use crate::product::dot::{self, Dots};
 use crate::product::tile::Upcoming;
 use crate::simd::{LANES, Simd};
@@ -33,7 +34,7 @@ pub(super) unsafe fn run(head: &Head) {
             };
             let out = head.output.from(query);
             let sum = Sum { weights: head.scores[0], values, out, upcoming: Upcoming::NOTHING };
-            sum.run(head, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
+            sum.run(head.isa, Rounding::None, &[0], &CONTIGUOUS[..count], window.keys.start > 0);
         }
         per_isa!(finish(head: &Head, query: usize, running: &Running)).get(head.isa)(head, query, &running);
     }

@@ -235,7 +235,7 @@ fn the_gradients_weights_sum_to_one_however_large_the_scores() {
 #[test]
 fn in_bf16_the_results_are_near_and_pairs_change_only_the_order_of_sums() {
     for (sizes, causal) in
-        [([77, 77, 9, 5], true), ([70, 141, 16, 70], false), ([5, 19, 141, 130], true), ([9, 0, 4, 4], false)]
+        [([205, 205, 9, 5], true), ([70, 141, 16, 70], false), ([5, 19, 141, 130], true), ([9, 0, 4, 4], false)]
     {
         let case = |rounding| Case { rounding, ..Case::new(sizes, 2, causal, DType::F32) };
         case(Rounding::Widened).check();

@@ -23,6 +23,7 @@ mod element;
 mod job;
 pub(crate) mod pack;
 mod plain;
+mod reader;
 pub(crate) mod rounding;
 mod scalar;
 mod schedule;

@@ -4,6 +4,9 @@ use tensor_abi::DType;
 
 use super::Rounding;
 use super::element::{Element, for_element};
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+use super::reader::Halves;
+use super::reader::{Plain, Reader};
 use crate::simd::{Isa, LANES, Simd, round_to_bf16};
 
 /// How far ahead a copy fetches. Its rows are often too short for the CPU to notice them as streams.
@@ -40,7 +43,7 @@ impl Pack<'_> {
         self.pass(isa, Write::Whole, self.rows.len())
     }
 
-    /// The same for an operand of a matmul, whose sum runs `down` the rows or else along the columns.
+    /// The same for an operand of a matmul, whose sum runs `down` the rows or else along the columns. `factor` is 1.
     ///
     /// # Safety
     ///
@@ -53,10 +56,13 @@ impl Pack<'_> {
                 let steps = if down { self.rows } else { self.columns };
                 let (first, second) = steps.split_at(rounding.words(steps.len()));
                 let height = if down { first.len() } else { self.rows.len() };
-                for (half, write) in [(first, Write::Rounded), (second, Write::LowHalf)] {
-                    let pack = if down { Pack { rows: half, ..*self } } else { Pack { columns: half, ..*self } };
-                    pack.pass(isa, write, height);
+                let half = |steps| if down { Pack { rows: steps, ..*self } } else { Pack { columns: steps, ..*self } };
+                #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+                if let Some(reader) = Halves::new(isa, self.dtype, first, second) {
+                    return pack_halves(reader, &half(first), height);
                 }
+                half(first).pass(isa, Write::Rounded, height);
+                half(second).pass(isa, Write::LowHalf, height);
             }
         }
     }
@@ -64,7 +70,10 @@ impl Pack<'_> {
     /// A panel has `height` rows.
     unsafe fn pass(&self, isa: Isa, write: Write, height: usize) {
         if !self.rows.is_empty() && !self.columns.is_empty() {
-            for_element!(isa, self.dtype, pack(pass: &(&Pack, Target)))(&(self, Target::new(self, write, height)));
+            for_element!(isa, self.dtype, pack_plain(pass: &(&Pack, Target)))(&(
+                self,
+                Target::new(self, write, height),
+            ));
         }
     }
 }
@@ -77,6 +86,9 @@ enum Write {
     Rounded,
     /// The nearest `bf16`, into that low half.
     LowHalf,
+    /// The word as it was read, which need not be a float.
+    #[allow(dead_code, reason = "only one target reads pairs")]
+    Bits,
 }
 
 /// A [`Layout`] as arithmetic.
@@ -107,11 +119,12 @@ impl Target {
     #[inline(always)]
     unsafe fn store<S: Simd>(&self, row: usize, column: usize, count: usize, values: S::Float) {
         let at = self.to.add((column & !self.within) * self.rows + (column & self.within) + row * self.stride);
-        let values = S::mul(values, S::splat(self.factor));
+        let scaled = S::mul(values, S::splat(self.factor));
         let values = match self.write {
-            Write::Whole => values,
-            Write::Rounded => S::from_bits(S::int_shl(round_to_bf16::<S>(values), 16)),
-            Write::LowHalf => S::from_bits(S::int_or(S::load_int(at.cast()), round_to_bf16::<S>(values))),
+            Write::Whole => scaled,
+            Write::Rounded => S::from_bits(S::int_shl(round_to_bf16::<S>(scaled), 16)),
+            Write::LowHalf => S::from_bits(S::int_or(S::load_int(at.cast()), round_to_bf16::<S>(scaled))),
+            Write::Bits => values,
         };
         if count < LANES && self.exact { S::store_partial(at, values, count) } else { S::store(at, values) }
     }
@@ -127,16 +140,29 @@ fn is_contiguous(offsets: &[isize]) -> bool {
 }
 
 #[inline(always)]
-unsafe fn pack<S: Simd, E: Element>(&(job, target): &(&Pack, Target)) {
+unsafe fn pack_plain<S: Simd, E: Element>(&(job, target): &(&Pack, Target)) {
+    pack::<S, E>(Plain, job, target)
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+unsafe fn pack_halves(reader: Halves, job: &Pack, height: usize) {
+    if !job.rows.is_empty() && !job.columns.is_empty() {
+        pack::<crate::simd::Avx512, f32>(reader, job, Target::new(job, Write::Bits, height))
+    }
+}
+
+#[inline(always)]
+unsafe fn pack<S: Simd, E: Element>(reader: impl Reader<E>, job: &Pack, target: Target) {
     let from = job.from.cast::<E>();
     let all_rows_contiguous = is_contiguous(job.rows);
     if is_contiguous(job.columns) && (job.columns.len() > 1 || !all_rows_contiguous) {
-        return copy::<S, E>(from, job.rows, job.columns, 0, target);
+        return copy::<S, E>(reader, from, job.rows, job.columns, 0, target);
     }
     for (number, columns) in job.columns.chunks(LANES).enumerate() {
         let column = number * LANES;
         if columns.len() > 1 && is_contiguous(columns) {
-            copy::<S, E>(from, job.rows, columns, column, target);
+            copy::<S, E>(reader, from, job.rows, columns, column, target);
             continue;
         }
         for (number, rows) in job.rows.chunks(LANES).enumerate() {
@@ -144,12 +170,12 @@ unsafe fn pack<S: Simd, E: Element>(&(job, target): &(&Pack, Target)) {
             if all_rows_contiguous || is_contiguous(rows) {
                 let from = from.wrapping_offset(rows[0]);
                 if rows.len() == LANES && columns.len() == LANES {
-                    transpose::<S, E>(from, LANES, &columns[..LANES], [row, column], target);
+                    transpose::<S, E>(reader, from, LANES, &columns[..LANES], [row, column], target);
                 } else {
-                    transpose::<S, E>(from, rows.len(), columns, [row, column], target);
+                    transpose::<S, E>(reader, from, rows.len(), columns, [row, column], target);
                 }
             } else {
-                gather::<S, E>(from, rows, columns, [row, column], target);
+                gather::<S, E>(reader, from, rows, columns, [row, column], target);
             }
         }
     }
@@ -157,7 +183,14 @@ unsafe fn pack<S: Simd, E: Element>(&(job, target): &(&Pack, Target)) {
 
 /// For contiguous columns.
 #[inline(always)]
-unsafe fn copy<S: Simd, E: Element>(from: *const E, rows: &[isize], columns: &[isize], first: usize, target: Target) {
+unsafe fn copy<S: Simd, E: Element>(
+    reader: impl Reader<E>,
+    from: *const E,
+    rows: &[isize],
+    columns: &[isize],
+    first: usize,
+    target: Target,
+) {
     let (whole, rest) = (columns.len() / LANES * LANES, columns.len() % LANES);
     let distance = PREFETCH_BYTES.div_ceil(columns.len() * size_of::<E>());
     for (row, &offset) in rows.iter().enumerate() {
@@ -165,12 +198,12 @@ unsafe fn copy<S: Simd, E: Element>(from: *const E, rows: &[isize], columns: &[i
         let from = from.offset(offset + columns[0]);
         let mut column = 0;
         while column < whole {
-            S::prefetch(ahead.add(column).cast());
-            target.store::<S>(row, first + column, LANES, E::load::<S>(from.add(column)));
+            reader.prefetch::<S>(ahead.add(column));
+            target.store::<S>(row, first + column, LANES, reader.vector::<S>(from.add(column), LANES));
             column += LANES;
         }
         if rest > 0 {
-            target.store::<S>(row, first + whole, rest, E::load_partial::<S>(from.add(whole), rest));
+            target.store::<S>(row, first + whole, rest, reader.vector::<S>(from.add(whole), rest));
         }
     }
 }
@@ -178,6 +211,7 @@ unsafe fn copy<S: Simd, E: Element>(from: *const E, rows: &[isize], columns: &[i
 /// For up to sixteen columns, each of `rows` contiguous elements.
 #[inline(always)]
 unsafe fn transpose<S: Simd, E: Element>(
+    reader: impl Reader<E>,
     from: *const E,
     rows: usize,
     columns: &[isize],
@@ -186,8 +220,7 @@ unsafe fn transpose<S: Simd, E: Element>(
 ) {
     let mut square = [S::splat(0.0); LANES];
     for (vector, &offset) in square.iter_mut().zip(columns) {
-        let from = from.wrapping_offset(offset);
-        *vector = if rows == LANES { E::load::<S>(from) } else { E::load_partial::<S>(from, rows) };
+        *vector = reader.vector::<S>(from.wrapping_offset(offset), rows);
     }
     S::transpose(&mut square);
     for (i, &vector) in square[..rows].iter().enumerate() {
@@ -198,6 +231,7 @@ unsafe fn transpose<S: Simd, E: Element>(
 /// For up to sixteen rows and columns anywhere.
 #[inline(always)]
 unsafe fn gather<S: Simd, E: Element>(
+    reader: impl Reader<E>,
     from: *const E,
     rows: &[isize],
     columns: &[isize],
@@ -207,7 +241,7 @@ unsafe fn gather<S: Simd, E: Element>(
     let mut square = [[0.0; LANES]; LANES];
     for (j, &offset) in columns.iter().take(LANES).enumerate() {
         for (lanes, &start) in square.iter_mut().zip(rows) {
-            lanes[j] = (*from.offset(start + offset)).widen();
+            lanes[j] = reader.word(from.offset(start + offset));
         }
     }
     for (i, lanes) in square[..rows.len()].iter().enumerate() {

@@ -71,6 +71,22 @@ fn equal_values_have_no_spread() {
 }
 
 #[test]
+fn the_standard_deviation_is_right_where_the_squares_do_not_fit() {
+    let body = "let spread = x.std(); cat([spread.unsqueeze(0), grad(spread, x)])";
+    for (middle, step) in
+        [(2.9e38, 1e37), (0.0, 3e38), (0.0, 1e20), (0.0, 1e18), (2.0, 1.0), (0.0, 1e-15), (0.0, 1e-30)]
+    {
+        for (backend, found) in results(body, &[middle - step, middle, middle + step]) {
+            let errors = [found[0] / step - 1.0, found[1] + 0.5, found[2], found[3] - 0.5];
+            assert!(errors.iter().all(|error| error.abs() < 1e-5), "{middle} ± {step} on {backend}: {found:?}");
+        }
+    }
+    for (backend, found) in results(body, &[3e38; 3]) {
+        assert_eq!(found, [0.0; 4], "on {backend}");
+    }
+}
+
+#[test]
 fn a_batch_of_equal_values_normalises_to_its_bias() {
     let f = function("pub fn f(norm: &mut BatchNorm<2>, x: f32[B, 2]) -> _ { norm.train(x, momentum = 1.0) }");
     let x = Tensor::from_fn([777, 2], |at| [1000.1f32, -0.3][at % 2]);

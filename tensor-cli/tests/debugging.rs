@@ -164,6 +164,17 @@ pub fn f(x: f32[2]) -> _ {
 }
 
 #[test]
+fn a_nan_in_a_mapped_branch_has_the_branchs_own_operand() {
+    let source = "pub fn f(x: f32[3]) -> _ {\n    vmap(x + [1.0, -1.0, -3.0], |v| cond(v > -2.0, || v.log(), || v))\n}";
+    let expected = "error: NaN first appears in the value at m.tensor:2:57, at element [1]
+ 2 |     vmap(x + [1.0, -1.0, -3.0], |v| cond(v > -2.0, || v.log(), || v))
+   |                                                         ^^^^^
+  operator: `log`, in the forward pass
+  operand from `cond` at m.tensor:2:37: f32[3] from -1.0 to 1.0, with -1.0 at [1]";
+    assert_stops(source, "--check-nan", expected);
+}
+
+#[test]
 fn the_backward_pass_counts_iterations_as_the_forward_one_does() {
     let source = "
 pub fn f(x: f32[4]) -> _ {

@@ -12,10 +12,9 @@ use crate::graph::{Callee, Closure, Graph, Id, Moved, Node, Op, ReduceOp, Shape,
 /// `ys` for every row, stacked along a new leading axis. They were traced from `rows`, placeholders for one row of each
 /// of `xs`, whose leading extent is `length`.
 pub fn vmap(graph: &mut Graph, length: &Dim, rows: &[Id], xs: &[Id], ys: &[Id]) -> Vec<Id> {
-    let (origin, first_new, body) = (graph.origin.clone(), graph.len(), body_of(graph, rows, ys));
+    let (first_new, body) = (graph.len(), body_of(graph, rows, ys));
     let mut batch = Batch::new(graph, length, Moved(rows.iter().copied().zip(xs.iter().copied()).collect()));
     batch.run(&body);
-    batch.graph.origin = origin;
     let results = batch.all(ys);
     distinct(graph, results, first_new)
 }
@@ -71,6 +70,7 @@ impl<'a> Batch<'a> {
         }
         // The results of each such loop, and of each call that is mapped through its decomposition.
         let mut fields: FxHashMap<Id, Vec<Id>> = FxHashMap::default();
+        let origin = self.graph.origin.clone();
         for &id in body {
             if self.varies(id) || nested.contains(&id) {
                 continue;
@@ -91,6 +91,8 @@ impl<'a> Batch<'a> {
             };
             self.moved.0.insert(id, batched);
         }
+        // What the caller adds next, such as the loop around this body, is no part of the body's last expression.
+        self.graph.origin = origin;
     }
 
     pub fn varies(&self, id: Id) -> bool {

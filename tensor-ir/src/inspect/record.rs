@@ -7,7 +7,7 @@ use super::launches::{self, callers, lines, loop_title, operators, phases, total
 use super::values::{Values, operator_name, options, phase_name};
 use super::{Dump, Stage, loops};
 use crate::dim::Dim;
-use crate::graph::Id;
+use crate::graph::{Id, Op};
 use crate::program::Program;
 
 pub(super) fn stage(dump: &Dump<'_>, stage: Stage, values: &Values<'_>) -> Result<Json, String> {
@@ -53,7 +53,7 @@ fn graph(values: &Values<'_>) -> Json {
             id: id.0,
             name: values.label(id),
             op: operator_name(&node.op),
-            options: Json::object(options(&node.op)),
+            options: json_options(&node.op),
             inputs: ids(&node.inputs),
             dtype: node.dtype.name(),
             shape: shape(&node.shape),
@@ -141,4 +141,13 @@ pub(super) fn memory(program: &Program, values: &Values<'_>) -> Json {
         workspace: workspace(program),
         buffers: Json::list(buffers),
     }
+}
+
+/// Programs read these names, so the one that the text form spells `length` keeps its released name.
+fn json_options(op: &Op) -> Json {
+    let mut options = options(op);
+    if matches!(op, Op::CheckIndices { .. }) {
+        options[0].0 = "bound";
+    }
+    Json::object(options)
 }

@@ -93,7 +93,7 @@ pub(super) fn options(op: &Op) -> Vec<(&'static str, String)> {
             vec![along(axis), ("step", step.to_string()), ("dilation", dilation.to_string())]
         }
         Op::Update { starts } => vec![("starts", format!("{starts:?}"))],
-        Op::CheckIndices { bound, ignore } => [("bound", bound.to_string())]
+        Op::CheckIndices { bound, ignore } => [("length", bound.to_string())]
             .into_iter()
             .chain(ignore.map(|index| ("ignore", index.to_string())))
             .collect(),

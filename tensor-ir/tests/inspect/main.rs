@@ -67,6 +67,16 @@ fn json_stages_refer_to_one_another() {
 }
 
 #[test]
+fn a_check_of_indices_gives_the_length_and_keeps_its_released_name_in_json() {
+    let source = "pub fn rows(table: f32[7, 2], at: i64[3]) -> _ { table[at] }";
+    let [text, json] = [Format::Text, Format::Json].map(|format| render("m.tensor", source, Stage::Graph, format));
+    assert!(text.unwrap().contains("check_indices(at, length = 7)"));
+    let graph: Value = serde_json::from_str(&json.unwrap()).unwrap();
+    let check = graph["nodes"].as_array().unwrap().iter().find(|node| node["op"] == "check_indices").unwrap();
+    assert_eq!(check["options"], json!({ "bound": "7" }));
+}
+
+#[test]
 fn a_loop_is_shown_around_its_body() {
     let source = "pub fn total(xs: f32[T]) -> _ {\n    scan(xs.sum(), xs, |sum, x| (sum + x, sum * 2.0))\n}";
     expect![[r#"

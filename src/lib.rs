@@ -36,6 +36,8 @@
 //! | `threads` | yes | Kernels that run on the rayon pool |
 //! | `files` | yes | `load` and `save`, safetensors, GGUF and `.npy` |
 //! | `eager` | yes | The unfused backend, operators and `backward` in plain Rust, source text read at run time, and dumps |
+//! | `npz` | no | NumPy's `.npz` files, read and written |
+//! | `pytorch` | no | PyTorch's `.pt`, `.pth` and `.bin` files, read without running any of their code. It turns on `npz` |
 //! | `jit` | no | Fused kernels compiled at run time by Cranelift |
 //! | `wgpu`, `cuda`, `hip` | no | The GPU backend of that name. None needs a toolkit to build |
 //! | `device` | no | The module `device`, for a backend of your own. Each GPU backend turns it on |

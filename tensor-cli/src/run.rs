@@ -52,8 +52,9 @@ pub fn start_threads(inputs: &Inputs) -> Result {
 }
 
 pub fn run(run: &Run) -> Result {
-    if run.output.as_ref().is_some_and(|path| path.extension().is_some_and(|extension| extension == "npy")) {
-        return Err("`--output` writes safetensors, which can hold several results: name it FILE.safetensors".into());
+    let extension = run.output.as_ref().and_then(|path| path.extension()).unwrap_or_default();
+    if extension == "npy" {
+        return Err("`--output` may hold several results: name it FILE.safetensors or FILE.npz".into());
     }
     let function = run.function.open(&run.inputs.sizes)?;
     let arguments = gather(&function, &run.inputs, Missing::Refuse)?;
@@ -62,6 +63,7 @@ pub fn run(run: &Run) -> Result {
     (0..run.repeat).try_for_each(|_| runner.call())?;
     let outputs = runner.outputs()?;
     match &run.output {
+        Some(path) if extension == "npz" => Ok(outputs.save_npz(path)?),
         Some(path) => Ok(outputs.save(path)?),
         None => outputs.iter().try_for_each(|(name, tensor)| print(format_args!("{name}: {tensor:?}"))),
     }

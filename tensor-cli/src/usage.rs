@@ -77,7 +77,7 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct Inputs {
-    /// Read tensors by name from FILE.safetensors, or one argument from ARG=FILE.safetensors or ARG=FILE.npy
+    /// Read tensors by name from a safetensors, GGUF, .pt or .npz file, or with ARG= one argument, also from .npy
     #[arg(long = "input", value_name = "[ARG=]FILE")]
     pub files: Vec<PathBuf>,
     /// Give an argument its initial values
@@ -104,7 +104,7 @@ pub struct Run {
     /// Call it this many times, carrying &mut arguments from call to call
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     pub repeat: u64,
-    /// Save the last result and each &mut argument as safetensors, instead of printing them
+    /// Save the last result and each &mut argument as safetensors or FILE.npz, instead of printing them
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]

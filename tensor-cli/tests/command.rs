@@ -71,6 +71,17 @@ fn run_carries_state_and_saves_it_on_each_backend() {
 }
 
 #[test]
+fn run_reads_pytorch_and_writes_npz() {
+    let folder = Folder::new();
+    let path = |name| folder.0.path().join(name);
+    let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tensor-runtime/tests/foreign_files/files/tensor.pt");
+    fs::copy(saved, path("x.pt")).unwrap();
+    folder.output("run m.tensor --fn pick --backend eager --input x=x.pt --dim at=2 --output o.npz");
+    assert!(fs::read(path("o.npz")).unwrap().starts_with(b"PK"));
+    assert_eq!(Tensors::load(path("o.npz")).unwrap().tensor::<f32>("out").unwrap().item(), 2.0);
+}
+
+#[test]
 fn run_prints_without_an_output_file() {
     let text =
         Folder::new().output("run m.tensor --fn accumulate --const GAIN=1.0 --init model --input all.safetensors");

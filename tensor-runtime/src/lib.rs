@@ -64,7 +64,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "std")]
 pub use executor::Executor;
 #[cfg(feature = "files")]
-pub use files::{LoadOptions, LoadReport, Metadata, MetadataValue};
+pub use files::{LoadOptions, LoadReport, Metadata, MetadataValue, SaveOptions};
 pub use function::Function;
 #[cfg(feature = "eager")]
 pub use function::{Argument, Constant, Format, LeafType, Module, Pass, Precision, Stage};

@@ -19,16 +19,22 @@ use crate::tensor::map::join;
 /// The largest header or index. It is the limit of the safetensors format itself.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// The most axes of a stored tensor. It is NumPy's limit.
-const MAX_RANK: usize = 64;
+pub(super) const MAX_RANK: usize = 64;
 
 /// What a folder is searched for.
-const STANDARD_NAMES: [&str; 2] = ["model.safetensors.index.json", "model.safetensors"];
+const STANDARD_NAMES: [&str; 4] =
+    ["model.safetensors.index.json", "model.safetensors", "pytorch_model.bin.index.json", "pytorch_model.bin"];
 
 /// How files that are often mistaken for ours begin, and what they are.
 const FOREIGN: &[(&[u8], &str)] = &[
     (b"version https://git-lfs", "a Git LFS pointer, not the file itself: run `git lfs pull`"),
-    (b"PK\x03\x04", "a ZIP archive, such as a pickled PyTorch `.pt` or a NumPy `.npz`: convert it to safetensors"),
-    (b"\x80\x02", "a Python pickle, such as an old PyTorch `.pt`: convert it to safetensors"),
+    (
+        b"PK\x03\x04",
+        "a ZIP archive, such as a pickled PyTorch `.pt` or a NumPy `.npz`: turn on the feature `pytorch` or `npz`",
+    ),
+    (b"\x80\x02\x8a\x0a", "a pickled PyTorch `.pt` of the old format: turn on the feature `pytorch`"),
+    (b"././@PaxHeader", "a tar archive, such as a `.pth` from before PyTorch 0.2: convert it to safetensors"),
+    (b"\x80\x02", "a Python pickle: convert it to safetensors"),
     (b"\x80\x03", "a Python pickle: convert it to safetensors"),
     (b"\x80\x04", "a Python pickle: convert it to safetensors"),
     (b"\x80\x05", "a Python pickle: convert it to safetensors"),
@@ -120,6 +126,11 @@ impl Archive {
     /// `dtype` is of the same kind as the entry's (float, integer or `bool`), or a float for an integer.
     pub(super) fn read(&self, entry: &Entry, dtype: DType) -> Result<AnyTensor> {
         let mut file = &self.files[entry.file].1;
+        #[cfg(feature = "npz")]
+        if let Some(member) = &entry.member {
+            let read = member.read(file, entry.offset, |contents| entry.read(contents, dtype));
+            return read.map_err(|error| self.failure(entry, error));
+        }
         let read = file.seek(SeekFrom::Start(entry.offset)).map_err(io).and_then(|_| entry.read(&mut file, dtype));
         read.map_err(|error| self.failure(entry, error))
     }
@@ -149,31 +160,69 @@ fn list(path: &Path) -> Result<(File, Contents)> {
     let ((mut file, length), mut start) = (open(path)?, Vec::new());
     (&file).take(32).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(io)?;
     let contents = if start.starts_with(npy::MAGIC) {
-        Contents::Tensors(Vec::from([npy::list(&mut file, length)?]))
+        let array = npy::list(&mut file, length, MAX_HEADER_BYTES)?;
+        array.encoding()?;
+        Contents::Tensors(Vec::from([array]))
     } else if start.starts_with(gguf::MAGIC) {
         Contents::Tensors(gguf::list(&mut file, length)?)
     } else if safetensors::begins(&start) {
         Contents::Tensors(safetensors::list(&mut file, length)?)
     } else if start.trim_ascii_start().starts_with(b"{") && !start.contains(&0) {
         Contents::Index(index(&mut file, length)?)
+    } else if let Some(entries) = list_optional(&start, &file, length) {
+        Contents::Tensors(entries?)
     } else {
         return Err(match FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
             Some((_, what)) => error!(Format, "it is {what}"),
             None if length == 0 => error!(Format, "it is empty"),
             None if length <= 8 => error!(Format, "it is truncated: it has only {length} bytes"),
-            None => error!(Format, "it is neither a safetensors file nor a `.npy` file, nor GGUF"),
+            None => error!(Format, "it is neither a safetensors file nor a `.npy` file, nor GGUF, nor PyTorch's"),
         });
     };
-    if let Contents::Tensors(entries) = &contents
-        && let Some(entry) = entries.iter().find(|entry| entry.shape.len() > MAX_RANK)
-    {
-        return Err(error!(Format, "a tensor has {} axes, and the limit is {MAX_RANK}", entry.shape.len()));
+    if let Contents::Tensors(entries) = &contents {
+        entries.iter().try_for_each(|entry| check_rank(entry.shape.len()))?;
     }
     Ok((file, contents))
 }
 
+/// The tensors of a file that begins with `start`, if a feature of this build reads its format.
+#[cfg_attr(not(feature = "npz"), expect(unused_variables))]
+fn list_optional(start: &[u8], file: &File, length: u64) -> Option<Result<Vec<Entry>>> {
+    #[cfg(feature = "pytorch")]
+    if super::pytorch::begins_old(start) {
+        return Some(super::pytorch::list_old(file, length));
+    }
+    #[cfg(feature = "npz")]
+    if super::zip::begins(start) {
+        return Some(list_zip(file, length));
+    }
+    None
+}
+
+#[cfg(feature = "npz")]
+fn list_zip(file: &File, length: u64) -> Result<Vec<Entry>> {
+    let members = super::zip::members(file, length)?;
+    // A checkpoint's members lie in one folder, which is named after the file as it was first saved.
+    let pickles = members.iter().filter_map(|(name, member)| Some((name.strip_suffix("data.pkl")?, *member)));
+    let pickles = pickles.filter(|(folder, _)| folder.is_empty() || folder.ends_with('/'));
+    match pickles.min_by_key(|(folder, _)| folder.len()) {
+        #[cfg(feature = "pytorch")]
+        Some((folder, pickle)) => super::pytorch::list(file, length, &members, folder, pickle),
+        #[cfg(not(feature = "pytorch"))]
+        Some(_) => Err(error!(Format, "it is a pickled PyTorch `.pt`: turn on the feature `pytorch`")),
+        None => super::npz::list(file, &members),
+    }
+}
+
+pub(super) fn check_rank(rank: usize) -> Result<()> {
+    if rank > MAX_RANK {
+        return Err(error!(Format, "a tensor has {rank} axes, and the limit is {MAX_RANK}"));
+    }
+    Ok(())
+}
+
 /// The next `bytes` bytes of a file that has `left` more.
-pub(super) fn header(file: &mut File, bytes: u64, left: u64) -> Result<Vec<u8>> {
+pub(super) fn header(file: &mut dyn Read, bytes: u64, left: u64) -> Result<Vec<u8>> {
     if bytes > MAX_HEADER_BYTES {
         return Err(error!(Format, "its header has {bytes} bytes, and the limit is {MAX_HEADER_BYTES}"));
     }

@@ -12,13 +12,19 @@ const SUFFIX: &str = ".partial";
 /// Linux follows as many before it takes them for a loop.
 const MAX_LINKS: usize = 40;
 
-/// Writes `parts` beside `path`, makes sure they are on the disk, and renames them over it.
+type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
 pub(super) fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    write_with(path, &|output| parts.iter().try_for_each(|part| output.write_all(part)))
+}
+
+/// Writes the contents beside `path`, makes sure they are on the disk, and renames them over it.
+pub(super) fn write_with(path: &Path, contents: Contents<'_>) -> io::Result<()> {
     static SAVES: AtomicUsize = AtomicUsize::new(0);
     let old = path.metadata().ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         // A device or a pipe is written to, not replaced.
-        return write_parts(&File::create(path)?, parts);
+        return fill(&File::create(path)?, contents);
     }
     let path = behind_links(path)?;
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
@@ -38,7 +44,7 @@ pub(super) fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     // Where there are no locks or permissions, nothing is ever taken for abandoned, and nothing needs to be kept.
     let _ = file.lock();
     let _ = old.map(|old| file.set_permissions(old.permissions()));
-    let written = write_parts(&file, parts).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&temporary, &path));
+    let written = fill(&file, contents).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&temporary, &path));
     if written.is_err() {
         let _ = fs::remove_file(&temporary);
     }
@@ -58,9 +64,9 @@ fn behind_links(path: &Path) -> io::Result<PathBuf> {
     Err(io::Error::other(format!("it leads through more than {MAX_LINKS} symbolic links")))
 }
 
-fn write_parts(file: &File, parts: &[&[u8]]) -> io::Result<()> {
+fn fill(file: &File, contents: Contents<'_>) -> io::Result<()> {
     let mut writer = BufWriter::new(file);
-    parts.iter().try_for_each(|part| writer.write_all(part))?;
+    contents(&mut writer)?;
     writer.flush()
 }
 

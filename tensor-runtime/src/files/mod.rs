@@ -1,13 +1,19 @@
-//! Tensors in files: safetensors, sharded checkpoints, GGUF, and NumPy's `.npy`.
+//! Tensors in files: safetensors, sharded checkpoints, GGUF, PyTorch's checkpoints, and NumPy's `.npy` and `.npz`.
 
 mod archive;
 mod atomic;
 mod gguf;
 mod metadata;
 mod npy;
+#[cfg(feature = "npz")]
+mod npz;
 mod options;
+#[cfg(feature = "pytorch")]
+mod pytorch;
 mod safetensors;
 mod stored;
+#[cfg(feature = "npz")]
+mod zip;
 
 use std::collections::HashSet;
 use std::format;
@@ -17,7 +23,7 @@ use std::vec::Vec;
 
 use archive::Archive;
 pub use metadata::{Metadata, MetadataValue};
-pub use options::LoadOptions;
+pub use options::{LoadOptions, SaveOptions};
 pub(crate) use safetensors::save;
 use stored::Entry;
 use tensor_abi::DType;
@@ -137,7 +143,8 @@ fn load_one(path: &Path, dtype: impl Fn(DType) -> Result<DType>) -> Result<AnyTe
 }
 
 impl Tensors {
-    /// Reads every tensor of a safetensors file, a sharded checkpoint or a GGUF file. That of a `.npy` file has the empty name.
+    /// Reads every tensor of a safetensors file, a sharded checkpoint or a GGUF file, or with their features a PyTorch
+    /// checkpoint or a `.npz` file. That of a `.npy` file has the empty name.
     ///
     /// `f64` becomes `f32`, and other integers than ours become `i32` or `i64`. A quantised matrix stays so: its
     /// blocks are named as their leaf is, `NAME.q4_0`.
@@ -160,12 +167,23 @@ impl Tensors {
 
     /// Writes a safetensors file. If it fails or is interrupted, what was at `path` stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(path.as_ref(), &self.iter().collect::<Vec<_>>())
+        self.save_with(path, SaveOptions::new())
+    }
+
+    /// Writes a safetensors file, skipping, renaming and prefixing as `options` says.
+    pub fn save_with(&self, path: impl AsRef<Path>, options: SaveOptions<'_>) -> Result<()> {
+        save(path.as_ref(), &self.iter().collect::<Vec<_>>(), &options)
+    }
+
+    /// Writes a `.npz` file, as `numpy.savez` does. If it fails or is interrupted, what was at `path` stays whole.
+    #[cfg(feature = "npz")]
+    pub fn save_npz(&self, path: impl AsRef<Path>) -> Result<()> {
+        npz::save(path.as_ref(), &self.iter().collect::<Vec<_>>()).map_err(|error| about(path.as_ref(), "write", error))
     }
 }
 
 impl<E: Element> Tensor<E> {
-    /// Reads a `.npy` file, or a safetensors file that holds one tensor.
+    /// Reads a `.npy` file, or any other file that holds one tensor.
     ///
     /// Any number is converted to any float type, and an integer to any integer type that holds its value.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {

@@ -5,6 +5,7 @@ use std::boxed::Box;
 use std::string::String;
 
 use crate::schema::matching::Tolerance;
+use crate::tensor::map::join;
 
 type ByName<'a, T> = Option<Box<dyn Fn(&str) -> T + 'a>>;
 
@@ -83,5 +84,58 @@ impl<'a> LoadOptions<'a> {
 impl fmt::Debug for LoadOptions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LoadOptions").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+/// How to name tensors in a file that is written for another struct, or for another framework.
+///
+/// Each closure is given a leaf's path, before [`prefix`](Self::prefix) is put on.
+///
+/// ```
+/// # use tensor_runtime::SaveOptions;
+/// let gpt2 = SaveOptions::new().rename(|path| path.replace("qkv", "attn.c_attn")).prefix("transformer");
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct SaveOptions<'a> {
+    prefix: &'a str,
+    skip: ByName<'a, bool>,
+    rename: ByName<'a, String>,
+}
+
+impl<'a> SaveOptions<'a> {
+    /// Writes each tensor under its own name.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names each tensor `prefix.…`.
+    pub fn prefix(self, prefix: &'a str) -> Self {
+        Self { prefix, ..self }
+    }
+
+    /// Leaves out the tensors that `skip` accepts.
+    pub fn skip(self, skip: impl Fn(&str) -> bool + 'a) -> Self {
+        Self { skip: Some(Box::new(skip)), ..self }
+    }
+
+    /// Gives each tensor the name that `rename` returns. It is an error if two get the same.
+    pub fn rename(self, rename: impl Fn(&str) -> String + 'a) -> Self {
+        Self { rename: Some(Box::new(rename)), ..self }
+    }
+
+    /// A tensor's name in the file, unless it is left out.
+    pub(super) fn apply(&self, path: &str) -> Option<String> {
+        if self.skip.as_ref().is_some_and(|skip| skip(path)) {
+            return None;
+        }
+        let renamed = self.rename.as_ref().map(|rename| rename(path));
+        Some(join(self.prefix, renamed.as_deref().unwrap_or(path)))
+    }
+}
+
+impl fmt::Debug for SaveOptions<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SaveOptions").field("prefix", &self.prefix).finish_non_exhaustive()
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, json};
 
 use super::archive::{check_data, header};
 use super::stored::{Encoding, Entry};
-use super::{about, atomic};
+use super::{SaveOptions, about, atomic};
 use crate::error::{Result, error};
 use crate::quantized::in_file_order;
 use crate::tensor::AnyTensor;
@@ -87,28 +87,31 @@ fn tied(metadata: &Metadata, entries: &[Entry]) -> Vec<Entry> {
 }
 
 /// Equal tensors give equal files.
-pub(crate) fn save(path: &Path, tensors: &[(&str, &AnyTensor)]) -> Result<()> {
+pub(crate) fn save(path: &Path, tensors: &[(&str, &AnyTensor)], options: &SaveOptions<'_>) -> Result<()> {
+    // The path is kept beside the new name, since it is what says that a tensor holds quantised blocks.
+    let mut tensors: Vec<_> =
+        tensors.iter().filter_map(|&(path, tensor)| Some((options.apply(path)?, path, tensor))).collect();
     // The widest types go first, so that every tensor is aligned for readers that map the file.
-    let mut tensors = tensors.to_vec();
-    tensors.sort_by_key(|(_, tensor)| core::cmp::Reverse(tensor.dtype().size()));
+    tensors.sort_by_key(|(.., tensor)| core::cmp::Reverse(tensor.dtype().size()));
     // `transformers` refuses a file whose metadata does not name a framework with the same layout.
     let versions = json!({ FRAMEWORK_KEY: "pt", VERSION_KEY: FORMAT_VERSION.to_string() });
     let (mut fields, mut end) = (Map::from_iter([(METADATA_KEY.into(), versions)]), 0);
-    for (name, tensor) in &tensors {
+    for (name, _, tensor) in &tensors {
         let dtype =
             TYPES.iter().find(|(_, encoding)| *encoding == Encoding::of(tensor.dtype())).map(|(dtype, _)| dtype);
         let offsets = [end, end + tensor.as_bytes().len()];
         end = offsets[1];
         let field = json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": offsets });
-        if fields.insert(name.to_string(), field).is_some() {
+        if fields.insert(name.clone(), field).is_some() {
             return Err(about(path, "write", error!(Name, "the name `{name}` is taken")));
         }
     }
     let mut header = serde_json::Value::Object(fields).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     let length = (header.len() as u64).to_le_bytes();
-    let reordered: Vec<_> = tensors.iter().map(|(name, tensor)| in_file_order(name, tensor)).collect();
-    let data = tensors.iter().zip(&reordered).map(|((_, tensor), bytes)| bytes.as_deref().unwrap_or(tensor.as_bytes()));
+    let reordered: Vec<_> = tensors.iter().map(|(_, path, tensor)| in_file_order(path, tensor)).collect();
+    let data =
+        tensors.iter().zip(&reordered).map(|((.., tensor), bytes)| bytes.as_deref().unwrap_or(tensor.as_bytes()));
     let parts = [&length[..], &header].into_iter().chain(data);
     atomic::write(path, &parts.collect::<Vec<_>>()).map_err(|error| about(path, "write", super::io(error)))
 }

@@ -114,6 +114,12 @@ pub(super) struct Entry {
     /// Which of the archive's files holds it, and where. The file has been seen to be long enough.
     pub(super) file: usize,
     pub(super) offset: u64,
+    /// The member of a ZIP archive that holds it, in whose contents the offset then counts.
+    #[cfg(feature = "npz")]
+    pub(super) member: Option<super::zip::Member>,
+    /// If its elements are not consecutive in the file, in any order of its axes.
+    #[cfg(feature = "pytorch")]
+    pub(super) strided: Option<super::pytorch::Strided>,
 }
 
 impl Entry {
@@ -133,6 +139,10 @@ impl Entry {
             shape,
             file: 0,
             offset,
+            #[cfg(feature = "npz")]
+            member: None,
+            #[cfg(feature = "pytorch")]
+            strided: None,
         }
     }
 
@@ -160,6 +170,15 @@ impl Entry {
 
     /// `reader` stands at the first element.
     pub(super) fn read(&self, reader: &mut dyn Read, dtype: DType) -> Result<AnyTensor> {
+        #[cfg(feature = "pytorch")]
+        if let Some(strided) = &self.strided {
+            let gathered = strided.gather(reader, self.encoding()?.size())?;
+            return self.read_consecutive(&mut gathered.as_slice(), dtype);
+        }
+        self.read_consecutive(reader, dtype)
+    }
+
+    fn read_consecutive(&self, reader: &mut dyn Read, dtype: DType) -> Result<AnyTensor> {
         if let Some(quantization) = self.quantization {
             if !self.order.is_sorted() {
                 return Err(error!(Shape, "a matrix of {quantization} cannot be transposed"));
@@ -170,7 +189,7 @@ impl Entry {
         let encoding = self.encoding()?;
         let (same, from, to) = (encoding == Encoding::of(dtype), encoding.size(), dtype.size());
         AnyTensor::from_bytes(dtype, &self.shape, |bytes| {
-            if same && !self.big_endian && self.order.is_sorted() {
+            if bytes.is_empty() || same && !self.big_endian && self.order.is_sorted() {
                 return reader.read_exact(bytes).map_err(io);
             }
             let (mut walk, mut chunk, mut left) = (Walk::new(self), Vec::new(), bytes.len() / to);

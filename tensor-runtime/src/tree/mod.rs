@@ -115,7 +115,7 @@ pub trait Tree: Leaves + Sized {
         self.visit(&mut AnyTensor::clear_grad);
     }
 
-    /// Reads a safetensors file, a sharded checkpoint or a GGUF file that holds exactly these leaves.
+    /// Reads a file that holds exactly these leaves, in any format that [`Tensors::load`] reads.
     #[cfg(feature = "files")]
     fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, crate::files::LoadOptions::new())
@@ -157,7 +157,13 @@ pub trait Tree: Leaves + Sized {
     fn save_only(&self, path: impl AsRef<Path>, mut keep: impl FnMut(&str) -> bool) -> Result<()> {
         let mut leaves = self.leaves();
         leaves.retain(|(path, _)| keep(path));
-        crate::files::save(path.as_ref(), &leaves)
+        crate::files::save(path.as_ref(), &leaves, &crate::files::SaveOptions::new())
+    }
+
+    /// Writes a safetensors file whose names differ from the struct's.
+    #[cfg(feature = "files")]
+    fn save_with(&self, path: impl AsRef<Path>, options: crate::files::SaveOptions<'_>) -> Result<()> {
+        crate::files::save(path.as_ref(), &self.leaves(), &options)
     }
 }
 

@@ -3,6 +3,7 @@
 mod agreement;
 mod aot;
 mod bench;
+mod fmt;
 mod inputs;
 mod run;
 mod usage;
@@ -38,6 +39,7 @@ fn execute(command: Command) -> Result {
         }
         Command::Run(run) => run::run(&run),
         Command::Bench(bench) => bench::bench(&bench),
+        Command::Fmt { paths, check } => fmt::fmt(&paths, check),
         Command::Devices => devices(),
     }
 }

@@ -37,6 +37,15 @@ pub enum Command {
     Run(Run),
     /// Check that the backends agree on a function, and time each
     Bench(Bench),
+    /// Format .tensor files, and the tensor! blocks of .rs files
+    Fmt {
+        /// Files or folders; - formats standard input to standard output
+        #[arg(default_value = ".")]
+        paths: Vec<PathBuf>,
+        /// Change nothing, list the files that would change, and fail if there are any
+        #[arg(long)]
+        check: bool,
+    },
     /// List the GPUs that each backend can use
     Devices,
 }

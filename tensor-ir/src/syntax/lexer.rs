@@ -32,6 +32,17 @@ pub(crate) fn lex(text: &str, record: &mut dyn FnMut(u32, u32, u32) -> SpanId) -
     Ok(tokens)
 }
 
+/// The bytes of each token, and with `None` of each comment and run of blanks. It is `None` where [`lex`] has an error.
+#[cfg(feature = "editor")]
+pub fn pieces(text: &str) -> Option<Vec<(std::ops::Range<usize>, Option<TokenKind>)>> {
+    let (mut lexer, mut pieces) = (Lexer { text, bytes: text.as_bytes(), at: 0 }, Vec::new());
+    while lexer.at < text.len() {
+        let (start, kind) = (lexer.at, lexer.token().ok()?);
+        pieces.push((start..lexer.at, kind));
+    }
+    Some(pieces)
+}
+
 struct Lexer<'a> {
     text: &'a str,
     bytes: &'a [u8],

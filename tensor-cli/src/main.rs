@@ -40,6 +40,7 @@ fn execute(command: Command) -> Result {
         Command::Run(run) => run::run(&run),
         Command::Bench(bench) => bench::bench(&bench),
         Command::Fmt { paths, check } => fmt::fmt(&paths, check),
+        Command::Lsp { stdio: _ } => tensor_editor::serve_stdio(),
         Command::Devices => devices(),
     }
 }

@@ -46,6 +46,12 @@ pub enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Serve an editor: errors, shapes on hover, definitions, completion and formatting
+    Lsp {
+        /// Use standard input and output, as it does anyway. Some editors pass this
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
     /// List the GPUs that each backend can use
     Devices,
 }

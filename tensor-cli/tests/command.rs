@@ -264,3 +264,44 @@ fn a_warning_goes_to_standard_error_and_stops_nothing() {
         assert!(output.status.success() && message.starts_with("w.tensor:2:5: warning: in `sgd`"), "{message}");
     }
 }
+
+#[test]
+fn fmt_checks_and_rewrites_a_folder() {
+    let folder = Folder::new();
+    let path = |name| folder.0.path().join(name);
+    fs::write(path("a.rs"), "fn  main() {}\ntensor! { const N:usize=2; }\n").unwrap();
+    let checked = folder.command("fmt --check").output().unwrap();
+    let listed = String::from_utf8(checked.stdout).unwrap();
+    assert!(checked.status.code() == Some(1) && listed.contains("a.rs:2: not formatted"), "{listed}");
+    // A file with a syntax error is left alone, and does not keep the others from being formatted.
+    fs::write(path("0.tensor"), "const  = ;").unwrap();
+    assert_eq!(folder.command("fmt").output().unwrap().status.code(), Some(1));
+    assert_eq!(fs::read_to_string(path("0.tensor")).unwrap(), "const  = ;");
+    assert_eq!(fs::read_to_string(path("a.rs")).unwrap(), "fn  main() {}\ntensor! { const N: usize = 2; }\n");
+    assert_eq!(folder.output("fmt --check a.rs m.tensor"), "");
+}
+
+#[test]
+fn lsp_speaks_over_standard_input_and_output() {
+    let folder = Folder::new();
+    let messages = [
+        r#""id":1,"method":"initialize","params":{"capabilities":{}}"#,
+        r#""method":"initialized","params":{}"#,
+        r#""method":"textDocument/didOpen","params":{"textDocument":{"uri":"untitled:1","text":"pub fn f(x: f32[B, 2]) -> _ { x }"}}"#,
+        r#""id":2,"method":"textDocument/hover","params":{"textDocument":{"uri":"untitled:1"},"position":{"line":0,"character":30}}"#,
+        r#""id":3,"method":"shutdown""#,
+        r#""method":"exit""#,
+    ];
+    let bodies = messages.map(|fields| format!(r#"{{"jsonrpc":"2.0",{fields}}}"#));
+    let framed = bodies.map(|body| format!("Content-Length: {}\r\n\r\n{body}", body.len()));
+    let serve = |input: String| {
+        let path = folder.0.path().join("messages");
+        fs::write(&path, input).unwrap();
+        folder.command("lsp --stdio").stdin(fs::File::open(path).unwrap()).output().unwrap()
+    };
+    let whole = serve(framed.concat());
+    let answers = String::from_utf8(whole.stdout).unwrap();
+    assert!(whole.status.success() && answers.contains(r"```tensor\nf32[B, 2]\n```"), "{answers}");
+    let garbled = serve(framed[..2].concat() + "no header\r\n\r\n");
+    assert!(garbled.status.code() == Some(1) && garbled.stderr.starts_with(b"error: the editor's messages"));
+}

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
+use tensor_ir::syntax::pieces;
 
 pub(crate) struct Block {
     /// Its bytes, with its brackets.
@@ -13,7 +14,7 @@ pub(crate) struct Block {
 
 /// In order. One inside `macro_rules!` or `quote!` is only a template, and is left out. `name` is for the error.
 pub(crate) fn find(name: &str, text: &str) -> Result<Vec<Block>, String> {
-    if !text.contains("tensor") {
+    if !text.contains("tensor!") {
         return Ok(Vec::new());
     }
     let blocks = text.parse().map(search).map_err(|error: proc_macro2::LexError| {
@@ -23,6 +24,27 @@ pub(crate) fn find(name: &str, text: &str) -> Result<Vec<Block>, String> {
     // The library keeps each text that it has read, for the sake of spans, until it is told that none is left.
     proc_macro2::extra::invalidate_current_thread_spans();
     blocks
+}
+
+/// What the parser is to read of a block's text. The macro itself takes its brackets and its `#![aot]`, so they become
+/// blanks.
+pub(crate) fn items(block: &str) -> String {
+    let mut items = format!(" {}", &block[1..block.len() - 1]);
+    let mut tokens = pieces(&items).unwrap_or_default();
+    tokens.retain(|(_, kind)| kind.is_some());
+    for five in tokens.windows(5) {
+        if five.iter().map(|(range, _)| &items[range.clone()]).eq(["#", "!", "[", "aot", "]"]) {
+            five.iter().for_each(|(range, _)| items.replace_range(range.clone(), &" ".repeat(range.len())));
+        }
+    }
+    items
+}
+
+/// The same, at the lines and columns that the block has in its file.
+pub(crate) fn placed(file: &str, block: Range<usize>) -> String {
+    let before = file[..block.start].trim_start_matches('\u{feff}');
+    let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
+    "\n".repeat(before.matches('\n').count()) + &" ".repeat(column) + &items(&file[block])
 }
 
 fn search(file: TokenStream) -> Vec<Block> {

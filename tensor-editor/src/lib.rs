@@ -2,6 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+pub mod files;
 mod format;
+mod server;
 
-pub use format::{format_rust, format_tensor};
+pub use format::{format_file, format_rust, format_tensor};
+pub use server::{serve, serve_stdio};

@@ -13,10 +13,16 @@ mod wrap;
 use tensor_ir::syntax::outline;
 
 use crate::blocks;
+use crate::files::is_rust;
 
 /// The longest line that is not wrapped, in characters.
 const WIDTH: usize = 120;
 const INDENT: usize = 4;
+
+/// Formats a file of either kind, going by its name.
+pub fn format_file(name: &str, text: &str) -> Result<String, String> {
+    if is_rust(name) { format_rust(name, text) } else { format_tensor(name, text) }
+}
 
 /// Formats a `.tensor` file. An error is one or more lines that begin with `name`.
 pub fn format_tensor(name: &str, text: &str) -> Result<String, String> {
@@ -87,30 +93,16 @@ fn format(source: &Source<'_>) -> Result<String, String> {
     Ok(if uses_crlf { formatted.replace('\n', "\r\n") } else { formatted })
 }
 
-/// What the parser is to read. The macro itself takes a block's brackets and its `#![aot]`, so they become blanks.
+/// What the parser is to read.
 fn items(text: &str, is_block: bool) -> String {
-    if !is_block {
-        return text.into();
-    }
-    let mut items = format!(" {}", &text[1..text.len() - 1]);
-    let tokens = tokens::split(text).unwrap_or_default();
-    for attribute in
-        tokens.windows(5).filter(|five| five.iter().map(|token| token.text).eq(["#", "!", "[", "aot", "]"]))
-    {
-        for token in attribute {
-            items.replace_range(token.start..token.start + token.text.len(), &" ".repeat(token.text.len()));
-        }
-    }
-    items
+    if is_block { blocks::items(text) } else { text.into() }
 }
 
 impl Source<'_> {
     /// The syntax errors, at their lines and columns in the file.
     fn mistakes(&self) -> String {
-        let before = self.whole[..self.start].trim_start_matches('\u{feff}');
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
-        let placed =
-            "\n".repeat(before.matches('\n').count()) + &" ".repeat(column) + &items(self.text, self.margin.is_some());
+        let range = self.start..self.start + self.text.len();
+        let placed = if self.margin.is_some() { blocks::placed(self.whole, range) } else { self.text.into() };
         outline(self.name, &placed).err().unwrap_or_else(|| self.failure())
     }
 

@@ -25,6 +25,14 @@ struct Level {
     group: Group,
     /// Whether the current statement ends with its block.
     ends_with_block: bool,
+    /// How many of its `if`s, `for`s and the like still wait for their block. There are two in `for x in if a {`.
+    headers: usize,
+}
+
+impl Level {
+    fn new(opener: usize, group: Group) -> Level {
+        Level { opener, group, ends_with_block: false, headers: 0 }
+    }
 }
 
 struct Reader<'a> {
@@ -37,7 +45,7 @@ struct Reader<'a> {
 /// The first token of a block is its bracket. `None` if the brackets do not pair up.
 pub(super) fn assign(mut tokens: Vec<Token<'_>>, is_block: bool) -> Option<Vec<Token<'_>>> {
     tokens.reverse();
-    let file = Level { opener: usize::MAX, group: Group::Block, ends_with_block: false };
+    let file = Level::new(usize::MAX, Group::Block);
     let mut reader = Reader { ahead: tokens, done: Vec::new(), levels: vec![file] };
     while let Some(mut token) = reader.ahead.pop() {
         token.begins_element = reader.begins_element(&token);
@@ -45,6 +53,7 @@ pub(super) fn assign(mut tokens: Vec<Token<'_>>, is_block: bool) -> Option<Vec<T
         let level = reader.levels.last_mut()?;
         if token.begins_element || follows_arrow {
             level.ends_with_block = level.group == Group::Block && BLOCK_STARTS.contains(&token.text);
+            level.headers = 0;
         }
         token.role = match token.role {
             _ if is_block && reader.done.is_empty() => Role::Open(Group::Block),
@@ -71,9 +80,18 @@ impl<'a> Reader<'a> {
 
     fn push(&mut self, mut token: Token<'a>) -> Option<()> {
         token.partner = self.done.len();
+        let continues_header = token.text == "if" && self.last(0) == "else";
+        let headers = &mut self.levels.last_mut()?.headers;
+        match token.role {
+            Role::Keyword if token.text == "else" || BLOCK_STARTS.contains(&token.text) && !continues_header => {
+                *headers += 1
+            }
+            Role::Open(Group::Block) => *headers = headers.saturating_sub(1),
+            _ => {}
+        }
         match token.role {
             Role::Open(_) if self.levels.len() > MAX_DEPTH => return None,
-            Role::Open(group) => self.levels.push(Level { opener: token.partner, group, ends_with_block: false }),
+            Role::Open(group) => self.levels.push(Level::new(token.partner, group)),
             Role::Close(_) => {
                 let opener = self.levels.pop()?.opener;
                 self.done.get_mut(opener)?.partner = std::mem::replace(&mut token.partner, opener);
@@ -91,6 +109,7 @@ impl<'a> Reader<'a> {
             Role::Separator => last.text != ":",
             Role::Close(Group::Block) if self.group() == Group::Block => match token.text {
                 "else" | "as" | "in" | "." | "," | ";" | "=" => false,
+                "{" if self.levels.last().is_some_and(|level| level.headers > 0) => false,
                 _ if self.levels.last().is_some_and(|level| level.ends_with_block) => true,
                 // After an item. An `if` here is the guard of a struct's pattern.
                 text => text == "#" || token.role == Role::Word && text != "if",

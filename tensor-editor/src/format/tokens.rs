@@ -45,8 +45,6 @@ pub(super) struct Comment<'a> {
 
 pub(super) struct Token<'a> {
     pub(super) text: &'a str,
-    /// Its position in the source, in bytes.
-    pub(super) start: usize,
     pub(super) role: Role,
     pub(super) comments: Vec<Comment<'a>>,
     /// Line breaks since the last comment or token: 0, 1, or 2 for a blank line.
@@ -109,17 +107,7 @@ pub(super) fn split(text: &str) -> Option<Vec<Token<'_>>> {
             Some(role) => {
                 let (comments, gap, partner) = (std::mem::take(&mut comments), &text[last_end..start], tokens.len());
                 let (begins_element, is_verbatim) = (false, false);
-                tokens.push(Token {
-                    text: piece,
-                    start,
-                    role,
-                    comments,
-                    breaks,
-                    gap,
-                    partner,
-                    begins_element,
-                    is_verbatim,
-                });
+                tokens.push(Token { text: piece, role, comments, breaks, gap, partner, begins_element, is_verbatim });
                 (breaks, last_end) = (0, range.end);
             }
         }

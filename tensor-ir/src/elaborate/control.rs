@@ -100,6 +100,8 @@ impl<'m> Elaborator<'m> {
         match &pattern.kind {
             PatternKind::Name { name, mutable } => {
                 self.name_value(name, &operand.value);
+                #[cfg(feature = "editor")]
+                self.observe(name.span, &operand.value);
                 let linked = binding == Binding::Linked || binding == Binding::Layers && holds_struct(&operand.value);
                 match binding {
                     Binding::Shared if !mutable => self.declare(&name.text, operand.value, Access::Shared),

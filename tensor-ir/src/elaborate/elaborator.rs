@@ -113,6 +113,8 @@ pub(super) struct Elaborator<'m> {
     pub exports: Exports,
     /// The user's functions that have been called.
     pub inlined: FxHashSet<usize>,
+    #[cfg(feature = "editor")]
+    pub observations: Option<super::editor::Observations>,
 }
 
 impl<'m> Elaborator<'m> {
@@ -130,6 +132,8 @@ impl<'m> Elaborator<'m> {
             instance_ids: FxHashMap::default(),
             exports: Exports::default(),
             inlined: FxHashSet::default(),
+            #[cfg(feature = "editor")]
+            observations: None,
         }
     }
 

@@ -165,6 +165,8 @@ impl<'m> Elaborator<'m> {
             header.inputs.push(Input { path, dtype, shape: shape.clone(), mutable, bindable, update: None });
             Ok(Tensor { id: this.cast_node(input, computed(dtype)), dtype })
         })?;
+        #[cfg(feature = "editor")]
+        self.observe(name.span, &value);
         let access = match passing {
             Passing::Value => own,
             Passing::Shared => Access::Shared,

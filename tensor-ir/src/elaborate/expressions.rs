@@ -20,7 +20,10 @@ impl<'m> Elaborator<'m> {
 
     /// The value of an expression, and where it lives.
     pub(super) fn operand(&mut self, expr: &'m Expr) -> Outcome<Evaluated> {
-        self.descend(self.focus(expr), |this| this.dispatch(expr))
+        let operand = self.descend(self.focus(expr), |this| this.dispatch(expr))?;
+        #[cfg(feature = "editor")]
+        self.observe(expr.span, &operand.value);
+        Ok(operand)
     }
 
     /// The part of an expression that a mistake in its own step is reported at.

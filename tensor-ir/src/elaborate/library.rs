@@ -79,6 +79,12 @@ pub(super) fn scope() -> &'static Scope {
     &library().scope
 }
 
+/// The text of a span that lies on one line.
+#[cfg(feature = "editor")]
+pub(super) fn text(span: Span) -> &'static str {
+    library().text(span)
+}
+
 fn library() -> &'static Library {
     static PARSED: OnceLock<Library> = OnceLock::new();
     PARSED.get_or_init(|| {

@@ -14,6 +14,8 @@ mod calls;
 mod casts;
 mod constants;
 mod control;
+#[cfg(feature = "editor")]
+pub mod editor;
 mod elaborator;
 mod entry;
 mod export;

@@ -101,3 +101,34 @@ impl SourceMap {
         self.entries.get(id.0 as usize)?.included_by
     }
 }
+
+/// What an editor asks.
+#[cfg(feature = "editor")]
+impl SourceMap {
+    /// The token that has the character at a place.
+    pub fn token_at(&self, place: &Location) -> Option<SpanId> {
+        let covers = |Entry { location, width, .. }: &Entry| {
+            location.line == place.line
+                && (location.column..location.column + width).contains(&place.column)
+                && location.file == place.file
+        };
+        self.entries.iter().position(covers).map(|index| SpanId(index as u32))
+    }
+
+    /// The place just after a token.
+    pub fn end(&self, id: SpanId) -> Location {
+        let start = self.location(id);
+        Location { column: start.column + self.width(id), ..start }
+    }
+
+    /// A span as it is written.
+    pub fn text(&self, span: Span) -> Option<&str> {
+        let (start, end) = (self.location(span.first), self.end(span.last));
+        let (_, text) = self.texts().find(|(file, _)| *file == &*start.file)?;
+        let offset = |Location { line, column, .. }| {
+            let before: usize = text.split_inclusive('\n').take((line as usize).saturating_sub(1)).map(str::len).sum();
+            before + text[before..].chars().take((column as usize).saturating_sub(1)).map(char::len_utf8).sum::<usize>()
+        };
+        text.get(offset(start)..offset(end))
+    }
+}

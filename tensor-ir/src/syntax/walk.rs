@@ -40,7 +40,7 @@ impl<'a> Nodes<'a> {
         }
     }
 
-    fn types(&mut self, types: impl IntoIterator<Item = &'a TypeExpr>) {
+    pub fn types(&mut self, types: impl IntoIterator<Item = &'a TypeExpr>) {
         types.into_iter().for_each(|ty| self.ty(ty));
     }
 
@@ -48,7 +48,7 @@ impl<'a> Nodes<'a> {
         self.types(arguments.iter().map(|argument| &argument.value));
     }
 
-    fn exprs(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
+    pub fn exprs(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
         exprs.into_iter().for_each(|expr| self.expr(expr));
     }
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensor_editor::{format_rust, format_tensor};
+use tensor_editor::files::gather;
+use tensor_editor::{format_file, format_rust, format_tensor};
 use tensor_ir::elaborate::{Loader, Module, SourceFile};
 use tensor_ir::syntax::pieces;
 
@@ -28,13 +29,13 @@ fn a_tidy_source_stays_as_it_is() {
 
 #[test]
 fn an_untidy_source_gets_the_same_layout() {
-    assert_eq!(formatted(include_str!("untidy.tensor")), TIDY);
+    assert_eq!(formatted(include_str!("untidy.txt")), TIDY);
 }
 
 #[test]
 fn line_endings_and_a_byte_order_mark_are_kept() {
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    assert_eq!(formatted(&windows(include_str!("untidy.tensor"))), windows(TIDY));
+    assert_eq!(formatted(&windows(include_str!("untidy.txt"))), windows(TIDY));
     assert_eq!(["", " \n\n", "\n// alone"].map(formatted), ["", "", "// alone\n"]);
 }
 
@@ -64,26 +65,21 @@ fn é<'a>(_: &'a u8) -> char { '{' }
     assert_eq!(format_rust("m.rs", &untidy).unwrap(), rust(first, "(fn g() {})"));
 }
 
-/// The files of `refused` are wrong on purpose.
-const LEFT_OUT: [&str; 4] = ["target", ".git", "shared", "refused"];
-
-fn sources(folder: &Path, found: &mut Vec<PathBuf>) {
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() && !path.is_symlink() && !LEFT_OUT.iter().any(|name| path.ends_with(name)) {
-            sources(&path, found);
-        } else if path.extension().is_some_and(|extension| extension == "tensor") {
-            found.push(path);
-        }
-    }
+/// Each source file of the repository that has this extension, with its text.
+fn repository(extension: &str) -> Vec<(PathBuf, String)> {
+    let mut paths = Vec::new();
+    gather(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap(), &mut paths).unwrap();
+    paths.retain(|path| path.extension().is_some_and(|own| own == extension));
+    assert!(paths.len() > 50);
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-/// Each `.tensor` file of the repository, with its text.
-fn repository() -> Vec<(PathBuf, String)> {
-    let mut paths = Vec::new();
-    sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), &mut paths);
-    let files: Vec<_> = paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect();
-    assert!(files.len() > 50);
-    files
+#[test]
+fn the_repository_is_formatted() {
+    let mut files = [repository("tensor"), repository("rs")].concat();
+    files.retain(|(path, text)| format_file(path.to_str().unwrap(), text).as_ref() != Ok(text));
+    let untidy: Vec<_> = files.into_iter().map(|(path, _)| path).collect();
+    assert!(untidy.is_empty(), "run `cargo run -p tensor-cli -- fmt`: {untidy:#?}");
 }
 
 /// Changes each run of blanks, and adds some around brackets and commas. `choose` picks among that many ways.
@@ -109,7 +105,7 @@ fn any_spacing_of_the_repository_keeps_its_tokens_and_comments() {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 33) as usize % count
     };
-    for (path, text) in repository() {
+    for (path, text) in repository("tensor") {
         // With every blank a single space, each item is one long line that has to be wrapped.
         for text in [scrambled(&text, &mut |_| 1), scrambled(&text, &mut random)] {
             assert!(words(&formatted(&text)) == words(&text), "{}", path.display());
@@ -144,10 +140,9 @@ fn graphs(path: &Path, text: &str) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "it elaborates every source of the repository twice; `.ci/tensor-fmt` runs it"]
 fn formatting_the_repository_leaves_each_graph_the_same() {
     let mut compared = 0;
-    for (path, text) in repository() {
+    for (path, text) in repository("tensor") {
         let before = graphs(&path, &text);
         assert!(graphs(&path, &formatted(&scrambled(&text, &mut |_| 1))) == before, "{}", path.display());
         compared += before.len();

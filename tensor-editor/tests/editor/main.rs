@@ -1,0 +1,5 @@
+//! The formatter and the language server.
+
+mod client;
+mod format;
+mod server;

@@ -17,7 +17,12 @@ tensor! {
     include!("../../benches/workloads/resnet.tensor");
 
     /// The logits and the probabilities of ImageNet's classes.
-    pub fn classify(model: &ResNet18, pixels: u8[224, 224, 3], mean: f32[3], deviation: f32[3]) -> (f32[1000], f32[1000]) {
+    pub fn classify(
+        model: &ResNet18,
+        pixels: u8[224, 224, 3],
+        mean: f32[3],
+        deviation: f32[3],
+    ) -> (f32[1000], f32[1000]) {
         let x = (pixels as f32 / 255.0 - mean) / deviation;
         let logits = resnet18(model, x.permute([2, 0, 1]).unsqueeze(0))[0];
         (logits, logits.softmax(0))

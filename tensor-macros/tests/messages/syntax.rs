@@ -1,11 +1,11 @@
-tensor_dsl::tensor! {
+#[rustfmt::skip] tensor_dsl::tensor! {
     pub fn f(x: f32[4]) -> f32[4] {
         let y = x + ;
         y
     }
 }
 
-tensor_dsl::tensor! {
+#[rustfmt::skip] tensor_dsl::tensor! {
     #![fast]
 }
 

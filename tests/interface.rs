@@ -320,7 +320,12 @@ mod imports {
 
     tensor! {
         #![aot]
+        #![allow(uncalled_mistake)]
         use self::Outer;
+
+        fn draft(x: Tensor) -> Tensor {
+            x.unwritten()
+        }
 
         pub fn bias(outer: &Outer) -> f32 {
             outer.inner.fc.bias[0]

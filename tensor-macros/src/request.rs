@@ -40,9 +40,13 @@ impl Parse for Request {
             match &attribute.meta {
                 Meta::Path(path) if path.is_ident("aot") => may_defer = false,
                 Meta::Path(path) if path.is_ident("module") => attribute.to_tokens(&mut items),
+                Meta::List(list) if list.path.is_ident("allow") => attribute.to_tokens(&mut items),
                 Meta::NameValue(pair) if pair.path.is_ident("doc") => {}
                 other => {
-                    return Err(Error::new_spanned(other, "the attributes of a block are `#![aot]` and `#![module]`"));
+                    return Err(Error::new_spanned(
+                        other,
+                        "the attributes of a block are `#![aot]`, `#![module]` and `#![allow(..)]`",
+                    ));
                 }
             }
         }

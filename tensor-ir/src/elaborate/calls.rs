@@ -89,7 +89,7 @@ impl<'m> Elaborator<'m> {
                         return self.call_routine(routine, &given).map(Evaluated::from);
                     }
                     self.trace.misnamed = !is_initialiser(&name.text);
-                    refuse!(self, "there is no function `{}`{}", name.text, self.function_hint(&name.text, []));
+                    refuse!(self, "there is no function `{}`{}", name.text, self.function_hint(&name.text, [], false));
                 }
             }
         }
@@ -152,7 +152,7 @@ impl<'m> Elaborator<'m> {
                 if let Some(id) = instance {
                     self.refuse_private(&Ty::Struct(id), text)?;
                 }
-                let nearest = self.function_hint(text, known);
+                let nearest = self.function_hint(text, known, instance.is_some());
                 refuse!(self, "{} has no method `{text}`{methods}{nearest}", self.describe(&receiver.value))
             }
         }

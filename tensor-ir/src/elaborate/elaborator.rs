@@ -278,7 +278,7 @@ impl<'m> Elaborator<'m> {
 
     /// Warns at the user's current expression, once, unless a function on the way there allows it.
     pub fn warn(&mut self, lint: Lint, message: String) {
-        let allows = |call: &Call<'_>| matches!(call.callee.map(|callee| &callee.item.kind), Some(ItemKind::Function(own)) if own.allowed.contains(&lint));
+        let allows = |call: &Call<'_>| call.callee.is_some_and(|callee| callee.item.allowed.contains(&lint));
         if !self.calls.iter().any(allows) && self.trace.warnings.iter().all(|known| known.span != self.span) {
             let mut warning = self.here(message);
             warning.notes.push(lint.note());

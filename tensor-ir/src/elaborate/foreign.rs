@@ -56,9 +56,11 @@ const RENAMED: &[(&str, &str)] = &[
     ("nan", "NAN"),
 ];
 
+const MODULES: &str = "torch F nn np jnp jax lax optax linalg special";
+
 /// Their names, and how to say the same.
 const REWRITTEN: &[(&str, &str)] = &[
-    ("torch F nn np jnp jax lax optax", "operators and layers have no prefix: write `relu(x)` or `x.relu()`"),
+    (MODULES, "if it is Python's module, leave it out: operators have no prefix, as in `relu(x)` or `x.relu()`"),
     ("norm", "write `x.vector_norm(axis)` for the Euclidean norm"),
     ("normalize", "write `x / x.vector_norm(axis, keepdim = true).maximum(1e-12)`"),
     (
@@ -73,11 +75,17 @@ const REWRITTEN: &[(&str, &str)] = &[
     ("long", "write `x as i64`"),
     ("int short", "write `x as i32`"),
     ("astype to type type_as", "convert with `as`, as in `x as f32`"),
+    ("bool", "write `x != 0.0`"),
+    ("values indices", "`x.max(axis)` gives the values alone, and `x.argmax(axis)` the indices; `topk` gives a tuple"),
+    ("new_zeros new_ones new_full empty empty_like", "write `zeros(shape)`, `ones(shape)` or `full(shape, value)`"),
     ("double float64 f64", "the widest float is `f32`"),
     ("contiguous cuda cpu numpy item block_until_ready jit", "leave it out: the compiler decides that"),
     ("tensor array asarray", "write the numbers as an array, as in `[1.0, 2.0] as f32`"),
     ("range", "write `a..b` for a loop, or `arange(a, b)` for a tensor"),
     ("fori_loop", "write `scan(init, a..b, |carry, i| (next, ()))`"),
+    ("associative_scan", "write `x.cumsum(axis)`, or `scan(init, xs, step)` for any other operator"),
+    ("switch", "write one `cond(test, then, otherwise)` inside another"),
+    ("jacrev jacfwd jacobian hessian", "for a Jacobian, write `vmap(eye(n), |row| vjp(y, x, row))`"),
     ("backward value_and_grad autograd", "compute the loss, then write `grad(loss, model)`"),
     ("zero_grad no_grad", "leave it out: a gradient is a value that `grad(loss, model)` returns"),
     ("requires_grad register_buffer", "mark the field `#[frozen]` or `#[buffer]`"),
@@ -88,10 +96,22 @@ const REWRITTEN: &[(&str, &str)] = &[
     ("div divide true_divide", "write `a / b`"),
     ("neg negative", "write `-x`"),
     ("fmod", "write `a % b`"),
+    ("remainder mod", "`a % b` has the sign of `a`; for that of `b`, write `(a % b + b) % b`"),
+    ("floor_divide", "write `(a / b).floor()` for floats; `/` of integers truncates"),
+    ("trunc", "write `x.sign() * x.abs().floor()`"),
     ("eq ne lt le gt ge equal not_equal less greater", "compare with `==`, `!=`, `<`, `<=`, `>` or `>=`"),
     ("logical_and logical_or logical_xor logical_not not", "write `a & b`, `a | b`, `a ^ b` or `!a`"),
     ("clamp_min", "write `x.clamp(min = low)`"),
     ("clamp_max", "write `x.clamp(max = high)`"),
+    ("hardtanh hard_tanh", "write `x.clamp(-1.0, 1.0)`"),
+    ("softmin", "write `(-x).softmax(axis)`"),
+    ("softsign soft_sign", "write `x / (1.0 + x.abs())`"),
+    ("logit", "write `x.log() - (-x).log1p()`"),
+    ("nan_to_num nansum nanmean nanmax nanmin", "replace each NaN first, as in `select(x.is_nan(), 0.0, x)`"),
+    ("count_nonzero", "write `((x != 0.0) as i64).sum()`"),
+    ("bincount", "write `(zeros([n]) as i64).index_add(0, x, ones_like(x))`"),
+    ("diff", "write `x[1..] - x[..-1]`"),
+    ("tensordot inner vdot", "name the axes, as in `einsum(\"ij,kj->ik\", a, b)`"),
     ("exp2", "write `pow(2.0, x)`"),
     ("erfc", "write `1.0 - x.erf()`, which loses precision for a large `x`"),
     ("isinf", "write `x.abs() == INFINITY`"),
@@ -105,7 +125,7 @@ const REWRITTEN: &[(&str, &str)] = &[
     ("cummin", "write `-(-x).cummax(axis).0`"),
     ("scatter_reduce scatter_min scatter_mul", "there are only `x.scatter_add(..)` and `x.scatter_max(..)`"),
     ("segment_sum", "write `zeros(shape).index_add(0, ids, x)`"),
-    ("at", "assign in place, as in `x[i] = v` or `x[i] += v`"),
+    ("at dynamic_update_slice index_put", "assign in place, as in `x[i] = v` or `x[i] += v`"),
     ("take embedding", "write `table[indices]`"),
     ("masked_select nonzero unique argwhere", "a shape never depends on data; write `select(mask, x, 0.0)`"),
     ("glu GLU", "write `let [a, b] = x.chunk(2, -1)`, then `a * b.sigmoid()`"),
@@ -116,9 +136,12 @@ const REWRITTEN: &[(&str, &str)] = &[
         "conv Conv conv_general_dilated",
         "write `conv1d(..)` or `conv2d(..)`, or their layers, with the channels on axis 1",
     ),
+    ("max_pool avg_pool", "write `max_pool2d(..)` or `avg_pool2d(..)`, with the channels on axis 1"),
+    ("instance_norm InstanceNorm1d InstanceNorm2d", "write `group_norm(..)` with as many groups as channels"),
     ("batch_norm", "use the layer `BatchNorm<C>`, by `norm.train(x)` or `norm.eval(x)`"),
     ("rand rand_like uniform", "write `rng.uniform(shape)`, with an argument `rng: &mut Rng`"),
     ("randn randn_like normal", "write `rng.normal(shape)`, with an argument `rng: &mut Rng`"),
+    ("randint", "write `rng.randint(shape, low, high)`, with an argument `rng: &mut Rng`"),
     ("bernoulli", "write `rng.uniform(shape) < p`"),
     ("multinomial Categorical", "write `rng.categorical(logits)`"),
     ("randperm", "write `rng.permutation(n)`"),
@@ -136,6 +159,16 @@ pub(super) fn advice(wrong: &str) -> Option<String> {
     let ours = |table: &[(&str, &'static str)]| table.iter().find(|(names, _)| has(names)).map(|(_, ours)| *ours);
     let renamed = ours(RENAMED).map(|name| format!("; did you mean `{name}`?"));
     renamed.or_else(|| ours(REWRITTEN).map(|advice| format!("; {advice}"))).or_else(|| has(LACKING).then(String::new))
+}
+
+/// Whether one of their names may stand alone. Any other, such as `T` or `norm`, is then a user's size or variable.
+pub(super) fn is_value(name: &str) -> bool {
+    MODULES.split(' ').chain(["pi", "inf", "nan", "RNN", "GLU", "SGD"]).any(|known| known == name)
+}
+
+/// Whether one of their names is a method of a model or an optimizer. Any other is then a user's field.
+pub(super) fn is_method_of_a_model(name: &str) -> bool {
+    matches!(name, "parameters" | "zero_grad" | "requires_grad" | "register_buffer" | "cuda" | "cpu")
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::scope::{Astray, Binding, FileId, Names, Space, TOP, Target, defined_twice, is_relative, outside};
 use super::spelling::suggest;
 use super::{Block, Module, Recorded, RustPath};
-use crate::syntax::tree::{Item, ItemKind, Name, Use};
+use crate::syntax::tree::{Item, Name, Use};
 use crate::syntax::{Diagnostic, Span, limits};
 
 /// Why a `use` brings in nothing.
@@ -262,8 +262,7 @@ impl Module {
     /// An item that repeats a mistake wherever it is used, so that no second one is reported.
     fn broken(&mut self, file: FileId, name: &Arc<str>, span: Span, mistake: Diagnostic) -> Binding {
         let (items, name) = (&mut self.files[file].items, Name { text: name.clone(), span });
-        let kind = ItemKind::Broken(mistake);
-        items.push(Item { name, docs: String::new(), public: false, generics: Vec::new(), kind });
+        items.push(Item::broken(name, mistake));
         Binding { target: Target::Item(file, items.len() - 1), public: false, span }
     }
 }

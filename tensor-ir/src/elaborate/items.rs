@@ -8,6 +8,7 @@ use super::scope::{Definition, LIBRARY, Space, TOP};
 use super::types::{Generic, Ty};
 use super::{Alias, Entry, Interface, Type, warnings};
 use crate::dim::Dim;
+use crate::syntax::Span;
 use crate::syntax::tree::{ItemKind, TypeExpr, TypeKind};
 
 impl<'m> Elaborator<'m> {
@@ -147,7 +148,11 @@ impl<'m> Elaborator<'m> {
         }
         checked.extend(&self.inlined);
         let unchecked = own().filter(|found| !checked.contains(&found.identity()));
-        interface.warnings.extend(self.uncalled_mistakes(unchecked));
+        let mut doubts = self.uncalled_mistakes(unchecked);
+        // A type or a constant is not among the checked, though a use of it has found the same mistake.
+        let overlap = |a: Span, b: Span| a.first <= b.last && b.first <= a.last;
+        doubts.retain(|doubt| !interface.diagnostics.iter().any(|mistake| overlap(mistake.span, doubt.span)));
+        interface.warnings.extend(doubts);
         interface.warnings.sort_by_key(|warning| warning.span);
         interface.warnings.dedup_by_key(|warning| warning.span);
         interface.diagnostics.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));

@@ -3,7 +3,7 @@
 use tensor_abi::DType;
 
 use super::elaborator::Elaborator;
-use super::foreign::advice;
+use super::foreign::{advice, is_method_of_a_model, is_value};
 use super::scope::{Definition, LIBRARY, TOP};
 use super::types::LOOSE_TYPES;
 use crate::syntax::tree::ItemKind;
@@ -13,10 +13,15 @@ const LONGEST: usize = 64;
 
 /// Each hint is the end of a message, or empty.
 impl<'m> Elaborator<'m> {
-    /// `nearer` has the methods and fields of the receiver.
-    pub(super) fn function_hint(&self, wrong: &str, nearer: impl IntoIterator<Item = &'m str>) -> String {
+    /// `nearer` has the methods and fields of the receiver, and `on_struct` says whether that is known to be a struct.
+    pub(super) fn function_hint(
+        &self,
+        wrong: &str,
+        nearer: impl IntoIterator<Item = &'m str>,
+        on_struct: bool,
+    ) -> String {
         let functions = self.names_of(|kind| matches!(kind, ItemKind::Function(_)));
-        self.hint(wrong, nearer.into_iter().chain(functions))
+        self.hint(wrong, nearer.into_iter().chain(functions), !on_struct || is_method_of_a_model(wrong))
     }
 
     /// `nearer` has the variables and the generic parameters.
@@ -24,12 +29,12 @@ impl<'m> Elaborator<'m> {
         let nearer: Vec<&str> = nearer.into_iter().chain(["true", "false"]).collect();
         // A variable is likelier to be misspelt than to be named after another library's operator.
         let own = suggest(wrong, nearer.iter().copied());
-        if own.is_empty() { self.hint(wrong, self.names_of(|_| true)) } else { own }
+        if own.is_empty() { self.hint(wrong, self.names_of(|_| true), is_value(wrong)) } else { own }
     }
 
     pub(super) fn type_hint(&self, wrong: &str) -> String {
         let types = self.names_of(|kind| !matches!(kind, ItemKind::Function(_)));
-        let hint = self.hint(wrong, types.chain(DType::ALL.iter().map(|dtype| dtype.name())).chain(LOOSE_TYPES));
+        let hint = self.hint(wrong, types.chain(DType::ALL.iter().map(|dtype| dtype.name())).chain(LOOSE_TYPES), true);
         // PyTorch has a layer for many a function, such as `MaxPool2d`.
         match self.names_of(|kind| matches!(kind, ItemKind::Function(_))).find(|name| letters(name) == letters(wrong)) {
             Some(function) if hint.is_empty() => format!("; it has no weights, so call the function `{function}`"),
@@ -41,7 +46,8 @@ impl<'m> Elaborator<'m> {
         self.module.items(self.frame.file).filter(move |(_, found)| wanted(&found.item.kind)).map(|(name, _)| name)
     }
 
-    fn hint(&self, wrong: &str, known: impl Iterator<Item = &'m str>) -> String {
+    /// `may_be_foreign` says whether PyTorch or JAX would have a name of theirs where this one stands.
+    fn hint(&self, wrong: &str, known: impl Iterator<Item = &'m str>, may_be_foreign: bool) -> String {
         if wrong.contains(':') {
             return self.path_hint(wrong);
         } else if let Some(found) = self.unimported(wrong) {
@@ -54,7 +60,7 @@ impl<'m> Elaborator<'m> {
         } else if let Some(stem) = wrong.strip_suffix('_').filter(|stem| self.module.lookup(LIBRARY, stem).is_some()) {
             return format!("; no operator works in place, so assign the result of `{stem}`");
         }
-        advice(wrong).unwrap_or_else(|| suggest(wrong, known))
+        advice(wrong).filter(|_| may_be_foreign).unwrap_or_else(|| suggest(wrong, known))
     }
 
     /// An item of this name that a `use` could bring in from another module.

@@ -207,7 +207,7 @@ impl<'m> Elaborator<'m> {
             return Ok(dtype);
         }
         let names = listed(DType::ALL.iter().map(|dtype| dtype.name()));
-        let hint = super::foreign::advice(&name.text).unwrap_or_default();
+        let hint = super::foreign::advice(&name.text).filter(|_| !is_symbolic(&name.text)).unwrap_or_default();
         refuse!(self, "`{}` is not an element type; those are {names}{hint}", name.text)
     }
 

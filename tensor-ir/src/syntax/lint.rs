@@ -1,4 +1,4 @@
-//! The kinds of warning. `#[allow(NAME)]` on a function silences one there, and in all that it calls.
+//! The kinds of warning. `#[allow(NAME)]` silences one in an item, and in all that the item calls.
 
 use super::Note;
 
@@ -10,7 +10,7 @@ pub enum Lint {
     UndeclaredSize,
     /// A loss or a difference pairs every prediction with every target, as `[B, 1]` and `[B]` do.
     OuterBroadcast,
-    /// A function that nothing calls has a name or an argument list that is wrong whatever it is given.
+    /// A function that nothing calls, or a type that nothing uses, has a name or an argument list that is wrong whatever it is given.
     UncalledMistake,
 }
 
@@ -28,6 +28,7 @@ impl Lint {
 
     /// What each warning ends with.
     pub(crate) fn note(self) -> Note {
-        Note { span: None, message: format!("`#[allow({})]` on the function silences this", self.name()) }
+        let place = if self == Lint::UncalledMistake { "item" } else { "function" };
+        Note { span: None, message: format!("`#[allow({})]` on the {place} silences this", self.name()) }
     }
 }

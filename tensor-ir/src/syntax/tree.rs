@@ -70,8 +70,17 @@ pub struct Item {
     pub name: Name,
     pub docs: String,
     pub public: bool,
+    /// From `#[allow(..)]`, on it or on what it lies in.
+    pub allowed: Vec<Lint>,
     pub generics: Vec<GenericParameter>,
     pub kind: ItemKind,
+}
+
+impl Item {
+    pub fn broken(name: Name, mistake: Diagnostic) -> Item {
+        let kind = ItemKind::Broken(mistake);
+        Item { name, docs: String::new(), public: false, allowed: Vec::new(), generics: Vec::new(), kind }
+    }
 }
 
 #[derive(Debug)]
@@ -112,8 +121,6 @@ pub struct FieldDeclaration {
 pub struct FunctionDeclaration {
     /// From `#[precision(..)]`, which only a `pub fn` may have.
     pub precision: Option<Precision>,
-    /// From `#[allow(..)]`.
-    pub allowed: Vec<Lint>,
     pub parameters: Vec<ParameterDeclaration>,
     pub result: Option<TypeExpr>,
     /// `None` for a builtin, which only the library declares.

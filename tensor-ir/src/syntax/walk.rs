@@ -1,4 +1,4 @@
-//! Visits every expression, type and pattern of a function, each before its parts.
+//! Visits every expression, type and pattern of an item, each before its parts.
 
 use super::tree::*;
 
@@ -14,6 +14,22 @@ pub enum Node<'a> {
 pub struct Nodes<'a>(pub Vec<Node<'a>>);
 
 impl<'a> Nodes<'a> {
+    /// A field's initialiser is left out, since it has names of its own.
+    pub fn item(&mut self, item: &'a Item) {
+        match &item.kind {
+            ItemKind::Function(function) => self.function(function),
+            ItemKind::Alias(target) => self.ty(target),
+            ItemKind::Const(_, value) => self.expr(value),
+            ItemKind::Struct(fields) => {
+                for field in fields {
+                    self.exprs(&field.condition);
+                    self.ty(&field.ty);
+                }
+            }
+            ItemKind::Broken(_) => {}
+        }
+    }
+
     pub fn function(&mut self, function: &'a FunctionDeclaration) {
         for parameter in &function.parameters {
             self.pattern(&parameter.pattern);

@@ -143,6 +143,14 @@ fn reported_at_the_marked_lines(folder: &str, reports: impl Fn(&Module) -> Vec<D
 }
 
 #[test]
+fn a_users_own_name_is_not_taken_for_one_of_pytorchs() {
+    for body in ["zeros([T])", "x * norm", "layer.norm(x)", "x as T"] {
+        let report = mistakes(&format!("pub fn f(layer: &Linear<2, 2>, x: f32[2]) -> _ {{ {body} }}"));
+        assert!(report.contains("error") && !report.contains("; write"), "{report}");
+    }
+}
+
+#[test]
 fn another_operator_with_a_near_spelling_is_not_suggested() {
     let operators =
         "asinh erfc sinc selu celu fmax hstack pmean pdist cov svd conv3d max_pool1d max_unpool2d istft log3";

@@ -8,19 +8,11 @@ pub(super) use sizes::undeclared_sizes;
 
 use super::Module;
 use super::scope::Definition;
-use crate::syntax::tree::{FunctionDeclaration, ItemKind, TypeKind};
+use crate::syntax::tree::TypeKind;
 use crate::syntax::{Diagnostic, Lint, Span};
 
 fn warning(lint: Lint, span: Span, message: String) -> Diagnostic {
     Diagnostic { notes: vec![lint.note()], ..Diagnostic::new(span, message) }
-}
-
-/// The item as a function, unless it allows the lint.
-fn unless_allowed(definition: Definition<'_>, lint: Lint) -> Option<&FunctionDeclaration> {
-    match &definition.item.kind {
-        ItemKind::Function(function) if !function.allowed.contains(&lint) => Some(function),
-        _ => None,
-    }
 }
 
 /// The struct or the alias that a method's `impl` is for.
@@ -29,7 +21,7 @@ fn owner<'m>(module: &'m Module, method: Definition<'m>) -> Option<Definition<'m
     module.lookup(method.file, &name.text)
 }
 
-/// The generic parameters of a function and of its `impl`. One for a bare `Block` has those of the struct.
+/// The generic parameters of an item and of its `impl`. One for a bare `Block` has those of the struct.
 fn generic_names<'m>(module: &'m Module, function: Definition<'m>) -> Vec<&'m str> {
     let mut names: Vec<&str> = function.item.generics.iter().map(|each| &*each.name.text).collect();
     if let Some(within) = function.within {

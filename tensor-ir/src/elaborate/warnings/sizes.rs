@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{generic_names, owner, unless_allowed, warning};
+use super::{generic_names, owner, warning};
 use crate::elaborate::Module;
 use crate::elaborate::scope::{Definition, LIBRARY};
 use crate::elaborate::spelling::slips;
@@ -26,7 +26,10 @@ pub(in crate::elaborate) fn undeclared_sizes<'m>(
     });
     let (constants, mut warnings): (Vec<_>, _) = (constants.take(MOST_NAMES).collect(), Vec::new());
     for definition in functions {
-        let Some(function) = unless_allowed(definition, Lint::UndeclaredSize) else { continue };
+        let ItemKind::Function(function) = &definition.item.kind else { continue };
+        if definition.item.allowed.contains(&Lint::UndeclaredSize) {
+            continue;
+        }
         let mut known = generic_names(module, definition);
         known.extend(function.parameters.iter().filter_map(|each| each.name()).map(|name| &*name.text));
         let (mut sizes, mut seen) = (Vec::<&Name>::new(), known.iter().copied().collect::<FxHashSet<_>>());

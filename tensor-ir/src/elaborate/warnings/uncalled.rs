@@ -1,8 +1,8 @@
-//! Checks a function that nothing calls, as far as that needs no shapes: its names, and the arguments of its calls.
+//! Checks an item that nothing uses, as far as that needs no shapes: its names, and the arguments of its calls.
 
 use rustc_hash::FxHashSet;
 
-use super::{generic_names, owner, unless_allowed, warning};
+use super::{generic_names, owner, warning};
 use crate::elaborate::calls::rust_spelling;
 use crate::elaborate::elaborator::{Elaborator, Frame, Outcome};
 use crate::elaborate::initialisers::is_initialiser;
@@ -17,7 +17,7 @@ use crate::syntax::{Diagnostic, Lint};
 /// Finding a suggestion looks at every name, so the check ends after this many warnings.
 const MOST_WARNINGS: usize = 100;
 
-/// What is known of the function that is being checked.
+/// What is known of the item that is being checked.
 struct Context<'a, 'm> {
     /// Each name that it binds anywhere. Scopes are ignored, which can only hide a mistake.
     locals: FxHashSet<&'m str>,
@@ -36,11 +36,11 @@ impl<'m> Elaborator<'m> {
         let fields = module.all_items().filter_map(fields_of).flatten().map(|field| &*field.name.text);
         let members = module.all_members().map(|found| &*found.item.name.text).chain(fields).collect();
         let mut warnings = Vec::new();
-        for definition in all {
-            let Some(function) = unless_allowed(definition, Lint::UncalledMistake) else { continue };
+        for definition in all.filter(|found| !found.item.allowed.contains(&Lint::UncalledMistake)) {
             let mut nodes = Nodes::default();
-            nodes.function(function);
-            let mut locals = bound_names(&nodes);
+            nodes.item(definition.item);
+            // A field's type is never matched, so a struct has no sizes but its generic parameters.
+            let mut locals = if fields_of(definition).is_some() { FxHashSet::default() } else { bound_names(&nodes) };
             locals.extend(generic_names(module, definition).into_iter().chain(definition.within.map(|_| "Self")));
             let context = Context { locals, members: &members, fields: owner(module, definition).and_then(fields_of) };
             let mut callee: Option<&Expr> = None;
@@ -92,6 +92,9 @@ impl<'m> Elaborator<'m> {
     fn check_type(&self, name: &Name, arguments: &'m [GenericArgument], context: &Context<'_, 'm>) -> Outcome<()> {
         let text = &*name.text;
         if self.is_unknown(text, context) && element_type(text).is_none() && !LOOSE_TYPES.contains(&text) {
+            if is_symbolic(text) {
+                return self.check_name(text, context);
+            }
             refuse!(self, "there is no type `{text}`{}", self.type_hint(text));
         } else if let Some(found) = self.module.lookup(self.frame.file, text).filter(|it| fields_of(*it).is_some()) {
             self.generic_positions(text, &found.item.generics, arguments.iter())?;
@@ -109,9 +112,9 @@ impl<'m> Elaborator<'m> {
             ExprKind::Call(callee, arguments) if let ExprKind::Name(name, _) = &callee.kind => {
                 self.check_call(&name.text, arguments, context)
             }
-            ExprKind::Method(_, name, _, arguments) => self.check_method(&name.text, arguments, context),
+            ExprKind::Method(of, name, _, arguments) => self.check_method(is_self(of), &name.text, arguments, context),
             ExprKind::Field(of, name)
-                if matches!(&of.kind, ExprKind::Name(of, _) if *of.text == *"self")
+                if is_self(of)
                     && let Some(fields) = context.fields
                     && fields.iter().all(|field| field.name.text != name.text) =>
             {
@@ -135,11 +138,17 @@ impl<'m> Elaborator<'m> {
             _ if is_special || context.locals.contains(name) => Ok(()),
             Some(found) => self.check_arguments(found, 0, arguments),
             None if is_intrinsic(name) => Ok(()),
-            None => refuse!(self, "there is no function `{name}`{}", self.function_hint(name, [])),
+            None => refuse!(self, "there is no function `{name}`{}", self.function_hint(name, [], false)),
         }
     }
 
-    fn check_method(&self, name: &str, arguments: &'m [Argument], context: &Context<'_, 'm>) -> Outcome<()> {
+    fn check_method(
+        &self,
+        on_self: bool,
+        name: &str,
+        arguments: &'m [Argument],
+        context: &Context<'_, 'm>,
+    ) -> Outcome<()> {
         if context.members.contains(name) || is_intrinsic(name) || rust_spelling(name).is_some() {
             return Ok(());
         } else if let Some(found) = self.module.lookup(self.frame.file, name) {
@@ -148,12 +157,16 @@ impl<'m> Elaborator<'m> {
             return if is_own { Ok(()) } else { self.check_arguments(found, 1, arguments) };
         }
         // A module's generic code may be meant for a type that only its users have.
-        let hint = self.function_hint(name, context.members.iter().copied());
-        if hint.is_empty() && !self.module.is_compiled(self.frame.file) {
+        let hint = self.function_hint(name, context.members.iter().copied(), on_self);
+        if hint.is_empty() && !on_self && !self.module.is_compiled(self.frame.file) {
             return Ok(());
         }
         refuse!(self, "nothing has a method `{name}`{hint}")
     }
+}
+
+fn is_self(expr: &Expr) -> bool {
+    matches!(&expr.kind, ExprKind::Name(name, _) if *name.text == *"self")
 }
 
 fn fields_of(definition: Definition<'_>) -> Option<&[FieldDeclaration]> {

@@ -14,6 +14,8 @@ pub(super) struct Attributes {
     for_fields: Option<Name>,
     precision: Option<(Precision, Span)>,
     allowed: Vec<Lint>,
+    /// From `#![allow(..)]`, which holds for the items that follow too.
+    allowed_onward: Vec<Lint>,
     /// From `#[path = ".."]`.
     path: Option<Name>,
     /// From `#![module]`.
@@ -22,6 +24,15 @@ pub(super) struct Attributes {
 
 const MISPLACED_PATH: &str = "`#[path]` belongs on a `mod`";
 const MISPLACED_PRECISION: &str = "`#[precision]` belongs on a `pub fn`, and holds for all that it calls";
+
+/// Adds those of `more` that `allowed` lacks, so that the list which each item copies stays short.
+fn allow(allowed: &mut Vec<Lint>, more: &[Lint]) {
+    for lint in more {
+        if !allowed.contains(lint) {
+            allowed.push(*lint);
+        }
+    }
+}
 
 impl Parser<'_> {
     pub(super) fn file(mut self) -> File {
@@ -34,12 +45,17 @@ impl Parser<'_> {
         while self.at < end {
             let (start, mut name) = (self.at, None);
             self.chain = 0;
-            if let Err(mistake) = self.item(end, file, in_impl, &mut name) {
+            let outcome = self.any_attributes().and_then(|attributes| {
+                allow(&mut self.allowed, &attributes.allowed_onward);
+                let around = self.allowed.len();
+                allow(&mut self.allowed, &attributes.allowed);
+                let outcome = self.item(attributes, end, file, in_impl, &mut name);
+                self.allowed.truncate(around);
+                outcome
+            });
+            if let Err(mistake) = outcome {
                 file.diagnostics.push((*mistake).clone());
-                if let Some(name) = name {
-                    let kind = ItemKind::Broken(*mistake);
-                    file.items.push(Item { name, docs: String::new(), public: false, generics: Vec::new(), kind });
-                }
+                file.items.extend(name.map(|name| Item::broken(name, *mistake)));
                 self.skip_item(start, end);
             }
         }
@@ -59,8 +75,14 @@ impl Parser<'_> {
         }
     }
 
-    fn item(&mut self, end: usize, file: &mut File, in_impl: bool, named: &mut Option<Name>) -> Parsed<()> {
-        let attributes = self.any_attributes()?;
+    fn item(
+        &mut self,
+        attributes: Attributes,
+        end: usize,
+        file: &mut File,
+        in_impl: bool,
+        named: &mut Option<Name>,
+    ) -> Parsed<()> {
         file.is_module |= attributes.is_module;
         if let Some(name) = attributes.for_fields {
             return self.refuse(name.span, format!("`#[{}]` belongs on a field", name.text));
@@ -96,7 +118,7 @@ impl Parser<'_> {
         let name = named.insert(self.name()?).clone();
         let generics = self.generic_parameters()?;
         let kind = match keyword {
-            "fn" => ItemKind::Function(self.function(file, in_impl, precision, attributes.allowed)?),
+            "fn" => ItemKind::Function(self.function(file, in_impl, precision)?),
             "struct" => ItemKind::Struct(self.fields()?),
             "type" => {
                 self.expect('=')?;
@@ -111,7 +133,8 @@ impl Parser<'_> {
         if matches!(keyword, "type" | "const") {
             self.semicolon()?;
         }
-        file.items.push(Item { name, docs: attributes.docs.join("\n"), public, generics, kind });
+        let (docs, allowed) = (attributes.docs.join("\n"), self.allowed.clone());
+        file.items.push(Item { name, docs, public, allowed, generics, kind });
         Ok(())
     }
 
@@ -148,8 +171,9 @@ impl Parser<'_> {
                 "doc" if !inner && self.eat('=') => attributes.docs.push(self.string()?.text.to_string()),
                 // Other names are Rust's own lints.
                 "allow" => {
+                    let allowed = if inner { &mut attributes.allowed_onward } else { &mut attributes.allowed };
                     while self.at < self.partners[open] {
-                        attributes.allowed.extend(Lint::ALL.iter().find(|lint| lint.name() == self.word(0)));
+                        allowed.extend(Lint::ALL.iter().find(|lint| lint.name() == self.word(0)));
                         self.at += 1;
                     }
                 }
@@ -273,7 +297,6 @@ impl Parser<'_> {
         file: &mut File,
         in_impl: bool,
         precision: Option<Precision>,
-        allowed: Vec<Lint>,
     ) -> Parsed<FunctionDeclaration> {
         self.expect('(')?;
         let first = self.at;
@@ -281,7 +304,7 @@ impl Parser<'_> {
         self.distinct(parameters.iter().filter_map(ParameterDeclaration::name))?;
         let result = if self.eat_pair('-', '>') { Some(self.type_expr()?) } else { None };
         if self.library && self.eat(';') {
-            return Ok(FunctionDeclaration { precision, allowed, parameters, result, body: None });
+            return Ok(FunctionDeclaration { precision, parameters, result, body: None });
         } else if self.punct(0) != '{' {
             return self.expected("`{`");
         }
@@ -291,7 +314,7 @@ impl Parser<'_> {
             Expr { span: mistake.span, kind: ExprKind::Broken(mistake) }
         });
         self.at = end + 1;
-        Ok(FunctionDeclaration { precision, allowed, parameters, result, body: Some(body) })
+        Ok(FunctionDeclaration { precision, parameters, result, body: Some(body) })
     }
 
     fn parameter(&mut self, may_be_self: bool) -> Parsed<ParameterDeclaration> {

@@ -10,14 +10,14 @@ mod types;
 use std::sync::Arc;
 
 use super::tree::{File, Name};
-use super::{Diagnostic, Span, Token, TokenKind, limits};
+use super::{Diagnostic, Lint, Span, Token, TokenKind, limits};
 
 type Parsed<T> = Result<T, Box<Diagnostic>>;
 
 /// Parses as many items as it can. Only the `library` may declare a function without a body.
 pub(crate) fn parse(tokens: &[Token], library: bool) -> File {
     match pair_brackets(tokens) {
-        Ok(partners) => Parser { tokens, partners, at: 0, depth: 0, chain: 0, library }.file(),
+        Ok(partners) => Parser { tokens, partners, at: 0, depth: 0, chain: 0, allowed: Vec::new(), library }.file(),
         Err(mistake) => File { diagnostics: vec![mistake], ..File::default() },
     }
 }
@@ -50,6 +50,8 @@ struct Parser<'t> {
     depth: usize,
     /// The links in the longest chain of operators that the expression just parsed holds.
     chain: usize,
+    /// The warnings that the file, the `mod`s and the `impl` around the next item allow.
+    allowed: Vec<Lint>,
     library: bool,
 }
 

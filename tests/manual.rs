@@ -9,6 +9,8 @@ fn every_page_with_rust_samples_is_a_doctest() {
     let pages = names.map(|name| format!("docs/{}", name.display())).chain(["README.md".into()]);
     for page in pages.filter(|page| std::fs::read_to_string(root.join(page)).is_ok_and(|text| text.contains("```rust")))
     {
-        assert!(include_str!("../src/manual.rs").contains(&format!("\"{page}\"")), "add {page} to src/manual.rs");
+        // The samples of that page need `tensor-onnx`, which runs them itself.
+        let is_listed = include_str!("../src/manual.rs").contains(&format!("\"{page}\"")) || page == "docs/onnx.md";
+        assert!(is_listed, "add {page} to src/manual.rs");
     }
 }

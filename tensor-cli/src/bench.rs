@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tensor_runtime::{Backend, Profile};
 
-use crate::inputs::{Missing, gather};
+use crate::inputs::Missing;
+use crate::program::Program;
 use crate::run::{Runner, start_threads};
 use crate::usage::Bench;
 use crate::{Result, agreement, print};
@@ -29,15 +30,15 @@ struct Row {
 
 pub fn bench(bench: &Bench) -> Result {
     let start = Instant::now();
-    let function = bench.function.open(&bench.inputs.sizes)?;
+    let program = Program::open(&bench.function, &bench.inputs)?;
     let checking = start.elapsed();
-    let arguments = gather(&function, &bench.inputs, Missing::MakeUp)?;
+    let arguments = program.arguments(&bench.inputs, Missing::MakeUp)?;
     start_threads(&bench.inputs)?;
 
     let (mut runners, mut first) = (Vec::new(), None);
     for &backend in &bench.backends {
         let start = Instant::now();
-        let mut runner = Runner::new(&function, &bench.function, backend, arguments.clone())?;
+        let mut runner = Runner::new(program.function(), &bench.function, backend, arguments.clone())?;
         let prepared = start.elapsed();
         runner.call()?;
         // A GPU's kernels depend on the sizes, so the first call compiles them.

@@ -28,13 +28,25 @@ pub fn gather(function: &Function, inputs: &Inputs, missing: Missing) -> Result<
         read(file, &arguments, &inputs.init, &mut tensors)?;
     }
     give_sizes(function, &inputs.sizes, &mut tensors)?;
+    complete(function, tensors, &inputs.init, inputs.seed, missing)
+}
+
+/// Adds the arguments in `init`, and deals with any others that `tensors` lacks.
+pub fn complete(
+    function: &Function,
+    mut tensors: Tensors,
+    init: &[String],
+    seed: u64,
+    missing: Missing,
+) -> Result<Tensors> {
+    let arguments = function.arguments()?;
     let unknown = |tensors: &Tensors| -> Result<Option<String>> {
         Ok(function.sizes(tensors)?.into_iter().find(|(_, size)| size.is_none()).map(|(name, _)| name))
     };
     let absent = |argument: &Argument, tensors: &Tensors| -> Vec<String> {
         argument.leaves.iter().map(|leaf| leaf.path.clone()).filter(|path| tensors.get(path).is_none()).collect()
     };
-    for argument in arguments.iter().filter(|argument| !inputs.init.contains(&argument.name)) {
+    for argument in arguments.iter().filter(|argument| !init.contains(&argument.name)) {
         let (name, absent) = (&argument.name, absent(argument, &tensors));
         // Half a model is a mistake in the file, which made-up weights would hide.
         if !absent.is_empty() && absent.len() < argument.leaves.len() {
@@ -56,8 +68,8 @@ pub fn gather(function: &Function, inputs: &Inputs, missing: Missing) -> Result<
             tensors.insert_size(&name, size);
         }
     }
-    let mut rng = Rng::seed(inputs.seed);
-    inputs.init.iter().try_for_each(|name| function.init(name, &mut tensors, &mut rng))?;
+    let mut rng = Rng::seed(seed);
+    init.iter().try_for_each(|name| function.init(name, &mut tensors, &mut rng))?;
     for argument in &arguments {
         let absent = absent(argument, &tensors);
         function.init(&argument.name, &mut tensors, &mut rng)?;
@@ -181,7 +193,7 @@ fn convert<'a>(found: &mut Tensors, leaves: impl Iterator<Item = &'a LeafType>, 
 }
 
 /// By the rules of `Tensor::load`.
-fn converted(tensor: &AnyTensor, dtype: DType) -> Result<AnyTensor> {
+pub fn converted(tensor: &AnyTensor, dtype: DType) -> Result<AnyTensor> {
     let (stored, result) = (tensor.dtype(), tensor.to_dtype(dtype)?);
     if stored == dtype || dtype.is_float() && stored != DType::Bool {
         Ok(result)

@@ -5,6 +5,8 @@ mod aot;
 mod bench;
 mod fmt;
 mod inputs;
+mod onnx;
+mod program;
 mod run;
 mod usage;
 
@@ -15,14 +17,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tensor_runtime::device::Device;
-use tensor_runtime::{Backend, Error, ErrorKind, Executor, Module};
+use tensor_runtime::{Backend, Error, ErrorKind, Executor, Module, Tensors};
 use usage::Command;
 
 /// An error in a program or an input.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    let Err(error) = execute(Command::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = execute(Command::parse().checked()) else { return ExitCode::SUCCESS };
     // A mistake in the source says `error:` itself, after its place.
     let placed = error.downcast_ref::<Error>().is_some_and(|error| error.kind() == ErrorKind::Compile);
     let _ = writeln!(io::stderr(), "{}{error}", if placed { "" } else { "error: " });
@@ -34,11 +36,17 @@ fn execute(command: Command) -> Result {
         Command::Check(source) => check(&source.open()?),
         Command::Dump { function, stage, format, sizes } => {
             let executor = function.configure(Executor::new());
-            let text = executor.dump_at(&function.open(&sizes)?, stage, format, &usage::borrowed(&sizes))?;
+            let text = if function.is_onnx() {
+                // The import fixes the sizes.
+                executor.dump(function.open_onnx(&sizes, &Tensors::new())?.function(), stage, format)?
+            } else {
+                executor.dump_at(&function.open(&sizes)?, stage, format, &usage::borrowed(&sizes))?
+            };
             print(text.trim_end())
         }
         Command::Run(run) => run::run(&run),
         Command::Bench(bench) => bench::bench(&bench),
+        Command::Import(import) => onnx::import(&import),
         Command::Fmt { paths, check } => fmt::fmt(&paths, check),
         Command::Lsp { stdio: _ } => tensor_editor::serve_stdio(),
         Command::Devices => devices(),

@@ -2,7 +2,8 @@
 
 use tensor_runtime::{Backend, Executor, Function, Tensors};
 
-use crate::inputs::{Missing, gather};
+use crate::inputs::Missing;
+use crate::program::Program;
 use crate::usage::{Inputs, Run, Target};
 use crate::{Result, aot, print};
 
@@ -56,12 +57,12 @@ pub fn run(run: &Run) -> Result {
     if extension == "npy" {
         return Err("`--output` may hold several results: name it FILE.safetensors or FILE.npz".into());
     }
-    let function = run.function.open(&run.inputs.sizes)?;
-    let arguments = gather(&function, &run.inputs, Missing::Refuse)?;
+    let program = Program::open(&run.function, &run.inputs)?;
+    let arguments = program.arguments(&run.inputs, Missing::Refuse)?;
     start_threads(&run.inputs)?;
-    let mut runner = Runner::new(&function, &run.function, run.backend, arguments)?;
+    let mut runner = Runner::new(program.function(), &run.function, run.backend, arguments)?;
     (0..run.repeat).try_for_each(|_| runner.call())?;
-    let outputs = runner.outputs()?;
+    let outputs = program.named(runner.outputs()?);
     match &run.output {
         Some(path) if extension == "npz" => Ok(outputs.save_npz(path)?),
         Some(path) => Ok(outputs.save(path)?),

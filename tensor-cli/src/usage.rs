@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, value_parser};
-use tensor_runtime::{Backend, Constant, Executor, Format, Function, Module, Pass, Precision, Stage};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, value_parser};
+use tensor_runtime::{Backend, Constant, Executor, Format, Function, Module, Pass, Precision, Stage, Tensors};
 
-use crate::Result;
+use crate::{Result, onnx};
 
 #[cfg(feature = "jit")]
 const DEFAULT_BACKENDS: (&str, &str) = ("jit", "eager,aot,jit");
@@ -37,6 +38,8 @@ pub enum Command {
     Run(Run),
     /// Check that the backends agree on a function, and time each
     Bench(Bench),
+    /// Turn an ONNX model into model.tensor and model.safetensors
+    Import(Import),
     /// Format .tensor files, and the tensor! blocks of .rs files
     Fmt {
         /// Files or folders; - formats standard input to standard output
@@ -57,21 +60,45 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Source {
-    /// The .tensor file
-    file: PathBuf,
-    /// Replace the value of a const
+pub struct Import {
+    /// The .onnx file
+    pub file: PathBuf,
+    /// Where to write the two files
+    #[arg(long, value_name = "FOLDER")]
+    pub output: PathBuf,
+    /// Fix a named dimension
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = size)]
+    pub sizes: Vec<(String, usize)>,
+    /// Make a constant of an input that is one number
     #[arg(long = "const", value_name = "NAME=VALUE", value_parser = constant)]
-    constants: Vec<(String, Constant)>,
+    pub constants: Vec<Setting>,
+}
+
+/// One `--const`.
+#[derive(Clone)]
+pub struct Setting {
+    pub name: String,
+    value: Constant,
+    /// The same value, for an ONNX model.
+    pub number: f64,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The .tensor or .onnx file
+    file: PathBuf,
+    /// Replace the value of a const, or make a constant of an ONNX model's input
+    #[arg(long = "const", value_name = "NAME=VALUE", value_parser = constant)]
+    constants: Vec<Setting>,
 }
 
 #[derive(Args)]
 pub struct Target {
     #[command(flatten)]
     source: Source,
-    /// The pub fn; a method is Type::name
+    /// The pub fn; a method is Type::name. An ONNX model needs none
     #[arg(long = "fn", value_name = "NAME")]
-    name: String,
+    name: Option<String>,
     /// Compile for the sizes that --dim gives, and for no others
     #[arg(long)]
     specialize: bool,
@@ -154,18 +181,54 @@ pub struct Bench {
     pub inputs: Inputs,
 }
 
+impl Command {
+    /// Exits if `--fn` does not suit the kind of file.
+    pub fn checked(self) -> Command {
+        let (Command::Dump { function, .. }
+        | Command::Run(Run { function, .. })
+        | Command::Bench(Bench { function, .. })) = &self
+        else {
+            return self;
+        };
+        let (kind, message) = match (function.is_onnx(), function.name.as_deref()) {
+            (false, None) => (
+                ErrorKind::MissingRequiredArgument,
+                "the following required arguments were not provided:\n  --fn <NAME>",
+            ),
+            (true, Some(name)) if name != "forward" => {
+                (ErrorKind::InvalidValue, "an ONNX model has one function, so leave out --fn")
+            }
+
+            _ => return self,
+        };
+        Command::command().error(kind, message).exit()
+    }
+}
+
 impl Source {
     pub fn open(&self) -> Result<Module> {
+        if onnx::is_model(&self.file) {
+            return Ok(Module::parse(onnx::open(&self.file, &[], &self.constants, &Tensors::new())?.source())?);
+        }
         let mut module = Module::open(&self.file)?;
-        self.constants.iter().try_for_each(|(name, value)| module.set_const(name, *value))?;
+        self.constants.iter().try_for_each(|setting| module.set_const(&setting.name, setting.value))?;
         Ok(module)
     }
 }
 
 impl Target {
+    pub fn is_onnx(&self) -> bool {
+        onnx::is_model(&self.source.file)
+    }
+
+    /// `given` has the inputs, if they are known.
+    pub fn open_onnx(&self, sizes: &[(String, usize)], given: &Tensors) -> Result<tensor_onnx::Model> {
+        onnx::open(&self.source.file, sizes, &self.source.constants, given)
+    }
+
     /// `sizes` are those of `--dim`.
     pub fn open(&self, sizes: &[(String, usize)]) -> Result<Function> {
-        let function = self.source.open()?.function(&self.name)?;
+        let function = self.source.open()?.function(self.name.as_deref().unwrap_or_default())?;
         crate::warn(function.warnings()?);
         Ok(if self.specialize { function.specialize(&borrowed(sizes))? } else { function })
     }
@@ -194,12 +257,15 @@ fn size(text: &str) -> std::result::Result<(String, usize), &'static str> {
     parsed.ok_or("write a name and a whole number, as in B=32")
 }
 
-fn constant(text: &str) -> std::result::Result<(String, Constant), &'static str> {
+fn constant(text: &str) -> std::result::Result<Setting, &'static str> {
     let value = |text: &str| {
         let whole = text.parse::<i64>().map(Constant::from).ok();
         whole.or(text.parse::<f64>().map(Constant::from).ok()).or(text.parse::<bool>().map(Constant::from).ok())
     };
-    let parsed = text.split_once('=').and_then(|(name, text)| Some((name.into(), value(text)?)));
+    let number = |text: &str| text.parse().unwrap_or(f64::from(text == "true"));
+    let setting =
+        |(name, text): (&str, &str)| Some(Setting { name: name.into(), value: value(text)?, number: number(text) });
+    let parsed = text.split_once('=').and_then(setting);
     parsed.ok_or("write a name and a number, true or false, as in LAYERS=4")
 }
 

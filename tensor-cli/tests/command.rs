@@ -305,3 +305,33 @@ fn lsp_speaks_over_standard_input_and_output() {
     let garbled = serve(framed[..2].concat() + "no header\r\n\r\n");
     assert!(garbled.status.code() == Some(1) && garbled.stderr.starts_with(b"error: the editor's messages"));
 }
+
+/// `y:0 = x:0 * gain + shift`, where `x:0` is `[batch, 2]`, `gain` is the weight `[1, 10]` and `shift` is `[n]`.
+const ONNX: &[u8] = include_bytes!("scale.onnx");
+
+#[test]
+fn an_onnx_model_runs_under_its_own_names_and_is_imported() {
+    let folder = Folder::new();
+    let path = |name| folder.0.path().join(name);
+    fs::write(path("m.onnx"), ONNX).unwrap();
+    let result = |line: &str, name: &str| {
+        folder.output(&format!("run {line} --output o"));
+        Tensors::load(path("o")).unwrap().tensor::<f32>(name).unwrap().as_slice().to_vec()
+    };
+    // One shift broadcasts, which a symbolic size does not, so the model is imported again for this shape.
+    Tensor::from([0.5f32]).save_npy(path("one.npy")).unwrap();
+    assert_eq!(result("m.onnx --input x:0=x.npy --input shift=one.npy", "y:0"), [1.5, 20.5, 3.5, 40.5]);
+
+    folder.output("import m.onnx --output new/folder --const shift=-1");
+    let imported = "new/folder/model.tensor --fn forward --input model=new/folder/model.safetensors --input x_0=x.npy";
+    assert_eq!(result(imported, "out"), [0.0, 19.0, 2.0, 39.0]);
+
+    folder.output("check m.onnx");
+    assert!(folder.output("dump m.onnx --stage graph --dim batch=7").contains("[7, 2]"));
+    assert!(folder.output("bench m.onnx --backend eager --dim n=2 --seconds 0 --json").contains("median_s"));
+    assert_fails(&mut folder.command("run m.onnx --input x:0=x.npy"), 1, "the input \"shift\" is missing");
+    assert_fails(&mut folder.command("run m.onnx --fn other"), 2, "leave out --fn");
+    fs::write(path("cut.onnx"), &ONNX[..40]).unwrap();
+    assert_fails(&mut folder.command("import cut.onnx --output never"), 1, "damaged");
+    assert!(!path("never").exists());
+}

@@ -7,7 +7,7 @@ mod compile;
 pub mod dim;
 pub mod elaborate;
 pub mod emit;
-#[cfg(feature = "verify")]
+#[cfg(feature = "evaluate")]
 pub mod evaluate;
 mod fuse;
 pub mod gpu;

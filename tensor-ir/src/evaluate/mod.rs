@@ -20,7 +20,9 @@ use crate::graph::{
 use crate::routines::attention::AttentionOptions;
 pub use array::Array;
 pub use element::Element;
-pub(crate) use {attention::attention, element::map, rounding::Rounding};
+pub(crate) use rounding::Rounding;
+#[cfg(feature = "verify")]
+pub(crate) use {attention::attention, element::map};
 
 /// What a call leaves.
 #[derive(Clone, Debug)]
@@ -48,6 +50,7 @@ pub fn evaluate_with(
 }
 
 /// The results of a routine whose options hold no symbolic size.
+#[cfg(feature = "verify")]
 pub(crate) fn call(callee: &Callee, operands: Vec<(DType, Array)>) -> Result<Vec<Array>, String> {
     let (mut function, mut ids, mut arrays) = (Function::default(), Vec::new(), Vec::new());
     for (dtype, array) in operands {

@@ -25,26 +25,30 @@ const WORD: usize = size_of::<u32>();
 pub struct Image<Bytes: ?Sized = [u8]>(pub Bytes);
 
 /// FNV-1a.
-fn tag(leaf: &LeafSchema) -> u32 {
-    let bytes = leaf.path.bytes().chain([leaf.dtype as u8]);
+fn tag(path: &str, dtype: DType) -> u32 {
+    let bytes = path.bytes().chain([dtype as u8]);
     bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 #[cfg(feature = "std")]
-pub(super) fn write<T: Tree>(tree: &T) -> Result<std::vec::Vec<u8>> {
-    let mut image = std::vec::Vec::new();
-    for (schema, (path, leaf)) in T::SCHEMA.leaves.iter().zip(tree.leaves()) {
-        image.extend(tag(schema).to_ne_bytes());
-        for &word in [leaf.shape().len()].iter().chain(leaf.shape()) {
-            let word = u32::try_from(word).map_err(|_| error!(Shape, "`{path}` is too large for an image"))?;
-            image.extend(word.to_ne_bytes());
+impl Image {
+    /// The image of a struct with these leaves, in this order. `tensor-onnx` makes one before the struct is compiled.
+    #[doc(hidden)]
+    pub fn bytes_of(leaves: &[(&str, &AnyTensor)]) -> Result<std::vec::Vec<u8>> {
+        let mut image = std::vec::Vec::new();
+        for (path, leaf) in leaves {
+            image.extend(tag(path, leaf.dtype()).to_ne_bytes());
+            for &word in [leaf.shape().len()].iter().chain(leaf.shape()) {
+                let word = u32::try_from(word).map_err(|_| error!(Shape, "`{path}` is too large for an image"))?;
+                image.extend(word.to_ne_bytes());
+            }
+            for bytes in [&[], leaf.as_bytes()] {
+                image.extend_from_slice(bytes);
+                image.resize(image.len().next_multiple_of(ALIGNMENT), 0);
+            }
         }
-        for bytes in [&[], leaf.as_bytes()] {
-            image.extend_from_slice(bytes);
-            image.resize(image.len().next_multiple_of(ALIGNMENT), 0);
-        }
+        Ok(image)
     }
-    Ok(image)
 }
 
 /// The shape of the leaf that `bytes` begin with, and where in them its elements lie.
@@ -56,7 +60,8 @@ fn locate(bytes: &[u8], leaf: &LeafSchema) -> Option<(Shape, Range<usize>)> {
     let place = start..start + shape.count().ok()? * leaf.dtype.size();
     let elements = bytes.get(place.clone())?;
     let valid = leaf.dtype != DType::Bool || elements.iter().all(|&byte| byte <= 1);
-    let expected = u32::from_ne_bytes(*found_tag) == tag(leaf) && u32::from_ne_bytes(*found_rank) as usize == rank;
+    let expected = u32::from_ne_bytes(*found_tag) == tag(leaf.path, leaf.dtype)
+        && u32::from_ne_bytes(*found_rank) as usize == rank;
     (valid && expected).then_some((shape, place))
 }
 

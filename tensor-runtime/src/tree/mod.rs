@@ -49,7 +49,7 @@ pub trait Tree: Leaves + Sized {
     /// The leaves as the bytes of an [`Image`], for a build script to write.
     #[cfg(feature = "std")]
     fn to_image(&self) -> Result<Vec<u8>> {
-        image::write(self)
+        Image::bytes_of(&self.leaves())
     }
 
     /// A struct whose leaves are read where they lie in the image. Without `std` they cannot be written.

@@ -1,0 +1,135 @@
+//! Operators on integers that stand for real numbers, by a scale and a zero point.
+
+use super::convolution::{CONVOLUTION, convolution, operands, windows};
+use super::products::factors;
+use super::{Operator, Outputs, code, one};
+use crate::builder::Builder;
+use crate::error::Outcome;
+use crate::node::Node;
+use crate::types::{I32, Type, U8};
+use crate::value::{Value, count};
+
+pub const OPERATORS: &[Operator] = &[
+    code("ConvInteger", CONVOLUTION, |b, n| one(integer_conv(b, n, [0, 2, 1, 3]))),
+    DEQUANTIZE,
+    code("DynamicQuantizeLinear", "", |b, n| {
+        b.emit_all(&[U8, Type::F32, U8], format!("quantize_dynamically({})", n.input(0)?))
+    }),
+    code("MatMulInteger", "", |b, n| one(integer_matmul(b, n, [0, 2, 1, 3]))),
+    code("QLinearConv", CONVOLUTION, linear_conv),
+    code("QLinearMatMul", "", linear_matmul),
+    QUANTIZE,
+];
+pub const QUANTIZE: Operator = code("QuantizeLinear", "axis block_size output_dtype precision saturate", quantize);
+pub const DEQUANTIZE: Operator = code("DequantizeLinear", "axis block_size output_dtype", dequantize);
+
+fn is_single(value: &Value) -> bool {
+    count(&value.shape) == Some(1)
+}
+
+/// A scale or a zero point as `f32`, spread over `x`: there is one for all, one for each slice, or one for each block.
+fn spread(node: &Node<'_>, factor: &Value, x: &Value) -> Outcome<String> {
+    let (block, floats) = (node.int("block_size", 0)?, format!("({factor} as f32)"));
+    if is_single(factor) {
+        return Ok(format!("({} as f32)", factor.item()));
+    }
+    let axis = x.axis(node.int("axis", 1)?)?;
+    Ok(match block {
+        0 => along(factor, x.rank() - 1 - axis),
+        _ => format!("{floats}.repeat_interleave({block}, {axis}).narrow({axis}, 0, {x}.size({axis}))"),
+    })
+}
+
+/// One number or a vector as `f32`, with `later` axes after it. More axes than one broadcast as they are.
+fn along(factor: &Value, later: usize) -> String {
+    match factor.rank() {
+        _ if is_single(factor) => format!("({} as f32)", factor.item()),
+        1 if later > 0 => format!("({factor} as f32).reshape([-1{}])", ", 1".repeat(later)),
+        _ => format!("({factor} as f32)"),
+    }
+}
+
+/// Rounds `real`, which has been divided by its scale, to the type of the result.
+fn saturate(builder: &mut Builder, ty: Type, real: &str, zero: Option<String>) -> Outcome<Value> {
+    if !ty.is_integer() {
+        refuse!("it cannot quantise to {ty}");
+    }
+    let ((least, greatest), shift) = (ty.range(), zero.map_or(String::new(), |zero| format!(" + {zero}")));
+    builder.emit(ty, format!("(({real}).round(){shift}).clamp({least}.0, {greatest}.0)"))
+}
+
+fn quantize(builder: &mut Builder, node: &Node<'_>) -> Outputs {
+    let ([x, scale], zero) = (node.first()?, node.optional(2));
+    let ty = node.element("output_dtype", zero.as_ref().map_or(U8, |zero| zero.ty))?;
+    let mut real = format!("{x} as f32 / {}", spread(node, &scale, &x)?);
+    if let half @ (Type::F16 | Type::BF16) = node.element("precision", scale.ty)? {
+        real = format!("({real}) as {} as f32", half.held_as());
+    }
+    one(saturate(builder, ty, &real, zero.map(|zero| spread(node, &zero, &x)).transpose()?))
+}
+
+fn dequantize(builder: &mut Builder, node: &Node<'_>) -> Outputs {
+    let [x, scale] = node.first()?;
+    let zero = node.optional(2).map(|zero| spread(node, &zero, &x)).transpose()?;
+    let centred = zero.map_or(format!("{x} as f32"), |zero| format!("({x} as f32 - {zero})"));
+    one(builder.emit(node.element("output_dtype", scale.ty)?, format!("{centred} * {}", spread(node, &scale, &x)?)))
+}
+
+/// An input less its zero point, as whole numbers in `f32`. The zero points lie along the axis that has `later` after it.
+fn centred(builder: &mut Builder, node: &Node<'_>, input: usize, zero: usize, later: usize) -> Outcome<Value> {
+    let x = node.input(input)?;
+    if !x.ty.is_integer() || x.ty.bits() > 8 {
+        refuse!("it multiplies integers of 8 bits, not {}", x.ty);
+    }
+    let shift = node.optional(zero).map_or(String::new(), |zero| format!(" - {}", along(&zero, later)));
+    builder.emit(Type::F32, format!("{x} as f32{shift}"))
+}
+
+/// The arguments are the positions of two inputs, each followed by that of its zero point.
+fn integer_matmul(builder: &mut Builder, node: &Node<'_>, [a, a_zero, b, b_zero]: [usize; 4]) -> Outcome<Value> {
+    let (a, b) = (centred(builder, node, a, a_zero, 1)?, centred(builder, node, b, b_zero, 0)?);
+    let [a, b] = factors(builder, &a, &b)?;
+    let is_fixed = a.shape.last().and_then(|depth| depth.as_const()).is_some_and(|depth| depth > 0);
+    builder
+        .emit(I32, if is_fixed { format!("byte_matmul({a}, {b})") } else { format!("({a} as i32).matmul({b} as i32)") })
+}
+
+fn integer_conv(builder: &mut Builder, node: &Node<'_>, [x, x_zero, w, w_zero]: [usize; 4]) -> Outcome<Value> {
+    let later = node.input(w)?.rank().saturating_sub(1);
+    let (x, weight) = (centred(builder, node, x, x_zero, 0)?, centred(builder, node, w, w_zero, later)?);
+    let (x, slides) = operands(builder, node, &x, &weight)?;
+    if node.int("group", 1)? == 1 {
+        return builder.emit(I32, format!("byte_conv({x}, {weight}, {})", windows(&slides)));
+    }
+    let (x, weight) = (builder.cast(&x, I32)?, builder.cast(&weight, I32)?);
+    builder.emit(I32, convolution(node, &x, &weight, None, &slides)?)
+}
+
+/// Quantises exact sums, whose own scale is `scale`, by the node's inputs 6 and 7.
+fn requantize(builder: &mut Builder, node: &Node<'_>, sums: &str, scale: &str) -> Outputs {
+    let (own_scale, zero) = (node.input(6)?, node.input(7)?);
+    let real = format!("{sums} as f32 * ({scale} / {})", along(&own_scale, 1));
+    one(saturate(builder, zero.ty, &real, Some(along(&zero, 1))))
+}
+
+fn linear_matmul(builder: &mut Builder, node: &Node<'_>) -> Outputs {
+    let sums = integer_matmul(builder, node, [0, 2, 3, 5])?;
+    requantize(
+        builder,
+        node,
+        &sums.to_string(),
+        &format!("{} * {}", along(&node.input(1)?, 1), along(&node.input(4)?, 0)),
+    )
+}
+
+fn linear_conv(builder: &mut Builder, node: &Node<'_>) -> Outputs {
+    let sums = integer_conv(builder, node, [0, 2, 3, 5])?;
+    let biased =
+        node.optional(8).map_or(sums.to_string(), |bias| format!("({sums} + per_channel({bias}, {}))", sums.rank()));
+    requantize(
+        builder,
+        node,
+        &biased,
+        &format!("{} * {}", along(&node.input(1)?, 0), along(&node.input(4)?, sums.rank() - 2)),
+    )
+}

@@ -4,8 +4,8 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use tensor_dsl::LoadOptions;
 use tensor_dsl::prelude::*;
+use tensor_dsl::{LoadOptions, Tensors};
 
 tensor! {
     include!("models.tensor");
@@ -33,10 +33,24 @@ fn main() -> Result<(), Box<dyn Error>> {
     embed(&out, "policy", &controller)?;
     fs::write(out.join("action.rs"), format!("{:?}", policy(&controller, &[[0.5; 24]])?.as_slice()))?;
 
+    import_gesture()?;
+
     fs::copy("memory.x", out.join("memory.x"))?;
     println!("cargo::rustc-link-search={}", out.display());
     println!("cargo::rerun-if-changed={CHECKPOINT}\ncargo::rerun-if-changed=memory.x");
     Ok(())
+}
+
+/// Imports an ONNX model for one reading at a time, and keeps this machine's answer for one.
+fn import_gesture() -> Result<(), Box<dyn Error>> {
+    let model = tensor_onnx::Model::open_with("gesture.onnx", &tensor_onnx::Options::new().size("batch", 1))?;
+    let folder = model.save_for_build("GESTURE")?;
+    fs::write(folder.join("image"), model.to_image()?)?;
+
+    let readings = Tensor::from_fn([1, 3, 16], |at| (at as f32).sin());
+    let outputs = model.run(&Tensors::from_iter([("readings", readings.clone())]))?;
+    let scores = outputs.tensor::<f32>("scores")?;
+    Ok(fs::write(folder.join("example.rs"), format!("{:?}", (readings.as_slice(), scores.as_slice())))?)
 }
 
 fn embed(folder: &Path, name: &str, tree: &impl Tree) -> Result<(), Box<dyn Error>> {

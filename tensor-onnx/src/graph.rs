@@ -8,8 +8,8 @@ use crate::node::Node;
 use crate::operators::{self, Operator};
 use crate::spelling::identifier;
 use crate::value::Value;
-use crate::weights::{self, Role};
-use crate::{limits, proto, recover, symbolic};
+
+use crate::{limits, proto, recover, symbolic, weights};
 
 /// How many problems a message lists.
 const LISTED: usize = 100;
@@ -83,13 +83,17 @@ impl<'a> Scope<'a> {
 
     /// The graph's inputs are defined already. An error lists the problems, each on an indented line.
     pub fn outputs_of(mut self, builder: &mut Builder, graph: &'a proto::Graph) -> Outcome<Vec<Value>> {
+        let metadata: HashMap<&str, &[proto::Entry]> =
+            graph.described.iter().map(|each| (&*each.name, &*each.metadata)).collect();
         for tensor in &graph.initializers {
-            self.define("initializer", &tensor.name, builder.stored(tensor, &tensor.name, Role::of(tensor)));
+            let (name, role) = weights::identify(tensor, metadata.get(&*tensor.name).copied().unwrap_or_default());
+            self.define("initializer", &tensor.name, builder.stored(tensor, name, role));
         }
         for sparse in &graph.sparse_initializers {
             self.define("initializer", &sparse.values.name, Err("sparse tensors are not supported".into()));
         }
-        builder.nodes += graph.initializers.len() + graph.sparse_initializers.len();
+        builder.nodes +=
+            graph.initializers.len() + graph.sparse_initializers.len() + graph.described.len() / limits::RANK;
         let outputs = self.run(builder, &graph.nodes, graph.outputs.iter().map(|output| output.name.as_str()))?;
         outputs.into_iter().collect::<Option<_>>().ok_or_else(|| "\n  an output is an empty optional".into())
     }

@@ -157,6 +157,7 @@ messages! {
         5 initializers: Vec<Tensor>,
         11 inputs: Vec<ValueInfo>,
         12 outputs: Vec<ValueInfo>,
+        13 described: Vec<ValueInfo>,
         15 sparse_initializers: Vec<SparseTensor>,
     }
     Node {
@@ -204,6 +205,7 @@ messages! {
     ValueInfo {
         1 name: String,
         2 ty: Type,
+        4 metadata: Vec<Entry>,
     }
     Type {
         1 tensor: Option<TensorType>,

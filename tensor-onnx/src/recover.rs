@@ -5,10 +5,12 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
+use tensor_ir::dim::Dim;
+
 use crate::builder::{Builder, Origin};
 use crate::error::Outcome;
 use crate::node::Node;
-use crate::spelling::float;
+use crate::spelling::{float, sizes};
 use crate::value::Value;
 
 /// The origin of a mean or a softmax along the last axis. Those operators note it themselves.
@@ -22,7 +24,7 @@ const SCALED: &str = "normalised and scaled";
 const CONSTANT_TOLERANCE: f64 = 2e-5;
 /// A score that is added to this, or anything lower, is lost in the rounding of `f32`.
 const ABSORBING: f64 = -1e30;
-/// How many products inside one another are followed.
+/// How many products or reshapes inside one another are followed.
 const MAX_FACTORS: usize = 4;
 
 pub fn recover(builder: &mut Builder, node: &Node<'_>) -> Outcome<Option<Value>> {
@@ -46,6 +48,14 @@ pub fn recover(builder: &mut Builder, node: &Node<'_>) -> Outcome<Option<Value>>
 
 /// An expression, and the origin by which a later pattern continues it.
 type Match = Option<(String, Option<Origin>)>;
+
+struct Mask<'a> {
+    value: &'a Value,
+    /// What to add.
+    expression: String,
+    /// The result, whose shape it broadcasts to.
+    scores: &'a Value,
+}
 
 #[derive(Clone, Copy)]
 struct Matcher<'a>(&'a Builder);
@@ -183,8 +193,20 @@ impl<'a> Matcher<'a> {
         None
     }
 
+    /// `value` before any reshapes of its leading axes. Some models join the batch and the heads, and part them for a mask.
+    fn regrouped(self, mut value: &'a Value) -> &'a Value {
+        for _ in 0..MAX_FACTORS {
+            match self.unary(value, "Reshape") {
+                Some(inner) if inner.shape.last_chunk::<2>() == value.shape.last_chunk() => value = inner,
+                _ => break,
+            }
+        }
+        value
+    }
+
     /// The scores under a softmax, which PyTorch follows with `where(isnan(p), 0, p)` for rows that see no key.
     fn scores(self, weights: &'a Value) -> Option<&'a Value> {
+        let weights = self.regrouped(weights);
         let weights = match self.inputs(weights, "Where") {
             Some([test, zero, kept])
                 if scalar_beside(zero, kept)? == 0.0 && self.unary(test, "IsNaN")?.id == kept.id =>
@@ -204,8 +226,9 @@ impl<'a> Matcher<'a> {
         Some((queries, keys, scale * query_scale * key_scale))
     }
 
-    /// The scores before any mask, and an expression for each mask that is added to them.
-    fn unmasked(self, scores: &'a Value, depth: usize) -> Option<(&'a Value, Vec<(&'a Value, String)>)> {
+    /// The scores before any mask, and each mask that is added to them.
+    fn unmasked(self, scores: &'a Value, depth: usize) -> Option<(&'a Value, Vec<Mask<'a>>)> {
+        let scores = self.regrouped(scores);
         if self.product(scores).is_some() {
             return Some((scores, Vec::new()));
         }
@@ -220,9 +243,9 @@ impl<'a> Matcher<'a> {
             }
             _ => self.commuted(scores, "Add").into_iter().map(|(rest, mask)| (rest, mask, mask.to_string())).collect(),
         };
-        candidates.into_iter().filter(|(rest, ..)| rest.shape == scores.shape).find_map(|(rest, mask, expression)| {
+        candidates.into_iter().filter(|(rest, ..)| rest.shape == scores.shape).find_map(|(rest, value, expression)| {
             let (product, mut masks) = self.unmasked(rest, depth.checked_sub(1)?)?;
-            masks.push((mask, expression));
+            masks.push(Mask { value, expression, scores });
             Some((product, masks))
         })
     }
@@ -239,15 +262,28 @@ impl<'a> Matcher<'a> {
         let (queries, keys, scale) = self.product(product)?;
         // The matmuls may have broadcast their leading axes, which attention does not.
         let leading = |value: &Value| value.shape[..value.rank().saturating_sub(2)].to_vec();
-        if [queries, keys, values].iter().any(|each| each.rank() < 2 || leading(each) != leading(scores)) {
+        let operands = [(queries, product), (keys, product), (values, weights)];
+        let common = leading(masks.first().map_or(weights, |mask| mask.scores));
+        if operands.iter().any(|(each, scores)| each.rank() < 2 || leading(each) != leading(scores))
+            || masks.iter().any(|mask| leading(mask.scores) != common)
+        {
             return None;
         }
         let mask = match &masks[..] {
             [] => String::new(),
-            [(mask, _)] if let Some(test) = self.as_boolean(mask) => format!("mask = {test}, "),
-            _ => format!("mask = {}, ", masks.iter().map(|(_, each)| each.as_str()).collect::<Vec<_>>().join(" + ")),
+            [only] if let Some(test) = self.as_boolean(only.value) => format!("mask = {test}, "),
+            _ => format!("mask = {}, ", masks.iter().map(|each| &*each.expression).collect::<Vec<_>>().join(" + ")),
         };
-        Some(format!("attention({queries}, {keys}.transpose(-1, -2), {values}, {mask}scale = {})", float(scale as f32)))
+        let regroup = |from: &[Dim], to: &[Dim], last: &[Dim]| {
+            if from == to { String::new() } else { format!(".reshape({})", sizes(&[to, last].concat())) }
+        };
+        let [q, k, v] = operands.map(|(each, _)| {
+            let (own, last) = each.shape.split_at(each.rank() - 2);
+            format!("{each}{}", regroup(own, &common, last))
+        });
+        let last = [queries.shape[queries.rank() - 2].clone(), values.shape[values.rank() - 1].clone()];
+        let (scale, back) = (float(scale as f32), regroup(&common, &leading(weights), &last));
+        Some(format!("attention({q}, {k}.transpose(-1, -2), {v}, {mask}scale = {scale}){back}"))
     }
 }
 

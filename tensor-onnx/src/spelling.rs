@@ -108,11 +108,16 @@ impl Names {
 
     /// `wanted` is an identifier.
     pub fn fresh(&mut self, wanted: &str) -> String {
+        self.numbered(wanted, "_")
+    }
+
+    /// `joint` goes before the number of a name that is taken.
+    pub fn numbered(&mut self, wanted: &str, joint: &str) -> String {
         let mut name = wanted.to_string();
         while !self.taken.insert(name.clone()) {
             let suffix = self.suffixes.entry(wanted.into()).or_default();
             *suffix += 1;
-            name = format!("{wanted}_{suffix}");
+            name = format!("{wanted}{joint}{suffix}");
         }
         name
     }

@@ -19,26 +19,34 @@ const MAX_TUPLE: usize = 12;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Trained,
+    /// One that is trained, and that the exporter has transposed or reshaped.
+    Rearranged,
     /// An initializer that the exporter made. It may be a transposed weight or a mask, as its readers will tell.
     Unnamed,
-    /// Running statistics, and the scales of quantised numbers.
+    /// Buffers such as running statistics, and the scales of quantised numbers.
     Frozen,
     /// One that may be written into the source.
     Constant,
 }
 
-impl Role {
-    pub fn of(initializer: &proto::Tensor) -> Role {
-        let name = initializer.name.as_str();
-        let is_single = initializer.shape.iter().all(|&size| size == 1);
-        let is_parameter = ["weight", "bias", "kernel", "onnx::Conv"].iter().any(|word| name.contains(word));
-        if initializer.shape.is_empty() || is_single && !is_parameter {
-            Role::Constant
-        } else if is_made_up(name) {
-            Role::Unnamed
-        } else {
-            Role::Trained
-        }
+/// The name and the role of an initializer. PyTorch's newer exporter says in `metadata` whether it is a parameter, or
+/// else what it was folded from, as in `['fc.weight', 'val_3']`. Without that, its name and its shape must tell.
+pub fn identify<'a>(initializer: &'a proto::Tensor, metadata: &'a [proto::Entry]) -> (&'a str, Role) {
+    let entry = |key: &str| metadata.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
+    let (kind, sources) =
+        (entry("pkg.torch.export.graph_signature.InputSpec.kind"), entry("pkg.onnxscript.optimizer.folded_from"));
+    let name = initializer.name.as_str();
+    let has_parameter_name =
+        |name: &str| ["weight", "bias", "kernel", "onnx::Conv"].iter().any(|word| name.contains(word));
+    let is_single = initializer.shape.iter().all(|&size| size == 1);
+    let dotted: Vec<&str> = sources.unwrap_or_default().split('\'').filter(|part| part.contains('.')).collect();
+    match (kind, &dotted[..]) {
+        (Some("PARAMETER"), _) => (name, Role::Trained),
+        (None, &[source]) if has_parameter_name(source) && !has_parameter_name(name) => (source, Role::Rearranged),
+        _ if initializer.shape.is_empty() || is_single && !has_parameter_name(name) => (name, Role::Constant),
+        (Some(_), _) => (name, Role::Frozen),
+        _ if sources.is_some() || is_made_up(name) => (name, Role::Unnamed),
+        _ => (name, Role::Trained),
     }
 }
 
@@ -78,6 +86,10 @@ pub fn note_uses(builder: &mut Builder, node: &Node<'_>) {
             if let Some((module, _)) = node.proto.name.rsplit_once('/') {
                 weight.name = format!("{}.{field}", module_path(module));
             }
+        } else if let (Role::Rearranged, "MatMul", Some(module)) =
+            (weight.role, operator, weight.name.strip_suffix(".weight"))
+        {
+            weight.name = format!("{module}.{field}");
         }
     }
     if let ("Add", [Some(a), Some(b)]) = (operator, &node.inputs[..]) {
@@ -126,7 +138,7 @@ impl<'a> Tree<'a> {
     }
 
     fn is_frozen(&self) -> bool {
-        matches!(self, Tree::Leaf(_, weight) if weight.role != Role::Trained && weight.tensor.dtype().is_float())
+        matches!(self, Tree::Leaf(_, weight) if !matches!(weight.role, Role::Trained | Role::Rearranged) && weight.tensor.dtype().is_float())
     }
 }
 
@@ -201,7 +213,7 @@ impl Layout {
         }
         let fields = self.fields(children, place, &format!("{path}."), names);
         let declared = self.declared.entry((name.into(), fields)).or_insert_with_key(|(name, fields)| {
-            let name = names.fresh(&struct_name(name));
+            let name = names.numbered(&struct_name(name), "");
             self.structs.push(format!("pub struct {name} {{\n{fields}}}\n"));
             name
         });

@@ -1,5 +1,6 @@
 //! Small graphs, written here, are imported and run.
 
+mod compiled;
 mod control;
 mod files;
 mod fuzz;

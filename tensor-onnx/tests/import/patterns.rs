@@ -64,3 +64,13 @@ fn attention_is_recovered() {
     let body = "(q.matmul(k.transpose(2, 3)) / 2.0 + mask).softmax(-1).matmul(v)";
     assert_recovers(&attention(), "mask = mask, scale = 0.5)", &inputs, parameters, body);
 }
+
+#[test]
+fn attention_is_recovered_where_heads_join_the_batch() {
+    let nodes = "turned = Transpose(k) perm=[0,2,1]; raw = MatMul(q, turned); parted = Reshape(raw, [2, 2, 3, 5])
+        masked = Add(parted, mask); joined = Reshape(masked, [4, 3, 5]); weights = Softmax(joined); y = MatMul(weights, v)";
+    let parameters = "q: f32[4, 3, 2], k: f32[4, 5, 2], v: f32[4, 5, 6], mask: f32[2, 1, 3, 5]";
+    let inputs = [wavy(&[4, 3, 2]), wavy(&[4, 5, 2]), wavy(&[4, 5, 6]), wavy(&[2, 1, 3, 5])];
+    let body = "(q.matmul(k.transpose(1, 2)) + mask[.., 0].repeat_interleave(2, 0)).softmax(-1).matmul(v)";
+    assert_recovers(&graph(&format!("{parameters} -> y"), nodes), "attention(", &inputs, parameters, body);
+}

@@ -30,6 +30,22 @@ fn weights_keep_their_names_and_nesting() {
 }
 
 #[test]
+fn pytorchs_notes_name_a_folded_matrix_and_freeze_a_buffer() {
+    const KIND: &str = "pkg.torch.export.graph_signature.InputSpec.kind";
+    let noted = graph("x: f32[2] -> y", "a = MatMul(x, val_7); b = Mul(a, rope.frequencies); y = Mul(b, gain)")
+        .weight("val_7", wavy(&[2, 2]))
+        .note("val_7", "pkg.onnxscript.optimizer.folded_from", "['proj.weight']")
+        .weight("rope.frequencies", wavy(&[2]))
+        .note("rope.frequencies", KIND, "BUFFER")
+        .weight("gain", Tensor::scalar(2.0_f32))
+        .note("gain", KIND, "PARAMETER");
+    let model = import(&noted);
+    assert_has(model.source(), "x.matmul(model.proj.kernel)");
+    assert_has(model.source(), "#[frozen]\n    frequencies: f32[2],");
+    assert_has(model.source(), "rope: RopeWeights,\n    gain: f32,");
+}
+
+#[test]
 fn a_function_beside_the_saved_model_fine_tunes_it() {
     let folder = tempfile::tempdir().unwrap();
     import(&network()).save(folder.path()).unwrap();

@@ -107,6 +107,7 @@ pub struct Graph {
     initializers: Vec<Message>,
     nodes: Vec<Message>,
     functions: Vec<Message>,
+    described: Vec<Message>,
 }
 
 /// From `x: f32[B, 4], n: i64[] -> y` and lines such as `y = Softmax(x) axis=-1`. A number among a node's inputs
@@ -159,6 +160,13 @@ impl Graph {
         self
     }
 
+    /// Gives a value one entry of metadata.
+    pub fn note(mut self, name: &str, key: &str, value: &str) -> Graph {
+        self.described
+            .push(Message::default().bytes(1, name).bytes(4, Message::default().bytes(1, key).bytes(2, value)));
+        self
+    }
+
     /// Gives the last node a graph as an attribute.
     pub fn subgraph(mut self, name: &str, graph: &Graph) -> Graph {
         let attribute = Message::default().bytes(1, name).bytes(6, graph.message()).int(20, 5);
@@ -178,7 +186,12 @@ impl Graph {
     fn message(&self) -> Message {
         let inputs = self.inputs.iter().map(|(name, ty)| Message::default().bytes(1, name).bytes(2, ty));
         let outputs = self.outputs.iter().map(|name| Message::default().bytes(1, name));
-        Message::default().each(1, &self.nodes).each(5, &self.initializers).each(11, inputs).each(12, outputs)
+        Message::default()
+            .each(1, &self.nodes)
+            .each(5, &self.initializers)
+            .each(11, inputs)
+            .each(12, outputs)
+            .each(13, &self.described)
     }
 
     pub fn file(&self, opset: i64) -> Vec<u8> {

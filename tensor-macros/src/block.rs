@@ -136,13 +136,13 @@ impl Block {
             }
         }
         for instance in structs() {
-            let place = instance.span.map_or_else(Span::call_site, |span| self.place(span.first));
+            let place = |span: Option<syntax::Span>| span.map_or_else(Span::call_site, |span| self.place(span.first));
             let methods = scopes.entry(Some(instance.name.clone())).or_insert_with_key(scope_of);
             if types.defines(instance) {
-                inside.extend(structs::define(instance, place, &types, methods));
+                inside.extend(structs::define(instance, &place, &types, methods));
             }
             if self.is_named(instance) {
-                let name = types.names.user(&instance.name, place);
+                let name = types.names.user(&instance.name, place(instance.span));
                 outside.extend(quote!(pub use #hidden::#name;));
             }
         }
@@ -280,11 +280,17 @@ impl Block {
     /// rustc can point only into this block, so a mistake in another, or in a file, brings its own quotation.
     fn message(&self, mistake: &Diagnostic) -> String {
         let sources = self.module.sources();
-        let message = if sources.included_by(mistake.span.first).is_some() {
+        // Under rust-analyzer a block has no file name and no true lines, so there is nothing to quote.
+        let has_place = |span: &syntax::Span| !sources.location(span.first).file.is_empty();
+        let message = if sources.included_by(mistake.span.first).is_some() && has_place(&mistake.span) {
             mistake.render(sources).replacen(": error: ", ": ", 1)
         } else {
             mistake.notes.iter().fold(mistake.message.clone(), |message, note| {
-                let place = note.span.map(|span| format!(" at {}", sources.location(span.first))).unwrap_or_default();
+                let place = note
+                    .span
+                    .filter(has_place)
+                    .map(|span| format!(" at {}", sources.location(span.first)))
+                    .unwrap_or_default();
                 format!("{message}\nnote: {}{place}", note.message)
             })
         };

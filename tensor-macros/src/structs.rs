@@ -6,15 +6,22 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use tensor_ir::dim::{Atom, Dim};
 use tensor_ir::elaborate::{Init, Leaf, Number, Struct};
+use tensor_ir::syntax;
 
 use crate::names::Scope;
 use crate::types::{Types, docs, float, local, written};
 
-/// `methods` is the namespace of the struct's functions.
-pub fn define(instance: &Struct, place: Span, types: &Types, methods: &mut Scope) -> TokenStream {
-    let (rt, name) = (types.rt, types.names.user(&instance.name, place));
+/// `methods` is the namespace of the struct's functions. Each name gets the `place` of its token, where an editor's "go to
+/// definition" then leads.
+pub fn define(
+    instance: &Struct,
+    place: &dyn Fn(Option<syntax::Span>) -> Span,
+    types: &Types,
+    methods: &mut Scope,
+) -> TokenStream {
+    let (rt, name) = (types.rt, types.names.user(&instance.name, place(instance.span)));
     let scope = Scope::new(instance.fields.iter().map(|field| &*field.name));
-    let fields: Vec<_> = instance.fields.iter().map(|field| scope.user(&field.name, place)).collect();
+    let fields: Vec<_> = instance.fields.iter().map(|field| scope.user(&field.name, place(field.span))).collect();
     let field_types = instance.fields.iter().map(|field| types.stored(&field.ty));
     let field_docs = instance.fields.iter().map(|field| docs(&field.docs, &format!("`{}`", written(&field.ty))));
     let docs = docs(&instance.docs, &format!("The tensors of `{}`.", instance.spelling));

@@ -296,7 +296,13 @@ impl<'m> Elaborator<'m> {
         let notes = inlined.filter(|&(callee, site)| callee.file != LIBRARY && site != self.span).take(4);
         let notes = notes.map(|(callee, site)| {
             let (name, from) = (&callee.item.name.text, self.module.sources.location(site.first));
-            Note { span: None, message: format!("in `{name}`, as used on line {} of {}", from.line, from.file) }
+            // rust-analyzer tells a macro neither its file nor its lines.
+            let place = if from.file.is_empty() {
+                String::new()
+            } else {
+                format!(", as used on line {} of {}", from.line, from.file)
+            };
+            Note { span: None, message: format!("in `{name}`{place}") }
         });
         let is_root = |span: &Span| self.module.sources.included_by(span.first).is_none();
         let site = self.calls.iter().rev().map(|call| call.site).find(is_root).filter(|_| !is_root(&self.span));

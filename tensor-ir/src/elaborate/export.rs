@@ -145,7 +145,8 @@ impl Elaborator<'_> {
             }
             self.initialise_field(id, index, &mut own)?;
             leaves.append(&mut own);
-            fields.push(Field { name, docs: field.declaration.docs.clone(), ty });
+            let span = (instance.definition.file != LIBRARY).then_some(field.declaration.name.span);
+            fields.push(Field { name, docs: field.declaration.docs.clone(), span, ty });
         }
         let (item, alias) = (instance.definition.item, self.exports.aliases.get(&id));
         let docs = alias.map(|(_, docs)| docs).filter(|docs| !docs.is_empty()).unwrap_or(&item.docs).clone();

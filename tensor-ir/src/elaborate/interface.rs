@@ -133,6 +133,8 @@ pub struct Struct {
 pub struct Field {
     pub name: Arc<str>,
     pub docs: String,
+    /// That of its name, unless the library declares it.
+    pub span: Option<Span>,
     pub ty: Type,
 }
 

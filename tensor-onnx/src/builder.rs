@@ -47,7 +47,7 @@ pub struct Builder {
     statements: Vec<Statement>,
     /// By the address of their message, since the body of a loop or a function is translated many times.
     stored: HashMap<usize, Outcome<Value>>,
-    prober: Prober,
+    pub prober: Prober,
 }
 
 impl Builder {

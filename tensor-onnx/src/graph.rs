@@ -116,6 +116,7 @@ impl<'a> Scope<'a> {
                 self.problems.push(format!("node {name} ({}): {reason}", operator_name(node)));
                 Vec::new()
             });
+            builder.prober.check_work().map_err(|reason| format!("\n  {reason}"))?;
             let mut slots = slots.into_iter().chain(std::iter::repeat(Slot::Failed));
             self.slots.extend(node.outputs.iter().map(String::as_str).zip(&mut slots));
         }
@@ -136,6 +137,9 @@ impl<'a> Scope<'a> {
 
     /// Gives no slots if an input has failed.
     fn node(&self, builder: &mut Builder, proto: &proto::Node) -> Outcome<Vec<Slot>> {
+        if proto.inputs.len().max(proto.outputs.len()) > limits::PORTS {
+            refuse!("it has more than {} inputs or outputs", limits::PORTS);
+        }
         let function = self.functions.get(&(&proto.domain, &proto.operator, &proto.overload));
         // An operator that is not supported is worth reporting even behind another problem.
         let operator = match function {

@@ -1,7 +1,7 @@
 //! Imports ONNX models: a graph becomes readable source in the language of `tensor-dsl`, and its weights.
 //!
 //! ```no_run
-//! use tensor_runtime::{Tensor, Tensors};
+//! use tensor_dsl::{Tensor, Tensors};
 //!
 //! let model = tensor_onnx::Model::open("classifier.onnx")?;
 //! let inputs = Tensors::from_iter([("pixel_values", Tensor::<f32>::zeros([1, 3, 224, 224]))]);

@@ -8,8 +8,12 @@ pub const MESSAGES: usize = 2_000_000;
 pub const MESSAGE_DEPTH: usize = 64;
 /// Nodes, with functions inlined and loops unrolled. More would not fit in a source file of the language.
 pub const NODES: usize = 100_000;
+/// What the compiler may be asked while importing, in the units of `probe`: some seconds, and some hundred megabytes.
+pub const WORK: usize = 2_000_000;
 /// Subgraphs and function calls inside one another.
 pub const NESTING: usize = 24;
+/// Inputs or outputs of one node.
+pub const PORTS: usize = 10_000;
 /// Steps of a loop that must be unrolled, and tensors in a sequence.
 pub const UNROLLED: usize = 1024;
 /// Symbolic sizes of the inputs.

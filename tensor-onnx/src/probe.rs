@@ -21,6 +21,12 @@ use crate::{library, limits};
 /// Folding is given up if the function computes more elements than this on the way, since the evaluator is slow.
 const MAX_FOLDING_WORK: usize = 64 * limits::FOLDED;
 
+/// The work of any question, of one that is new, and of one that fails, perhaps after reaching a limit of the language.
+/// A new one also costs 1 for each primitive operator.
+const ASKING: usize = 10;
+const ELABORATING: usize = 100;
+const FAILING: usize = 5000;
+
 /// One result of an expression.
 pub struct Found {
     pub dtype: DType,
@@ -28,13 +34,24 @@ pub struct Found {
     pub numbers: Option<Vec<Element>>,
 }
 
-/// The layers of a model repeat, and so do the functions that are asked about.
 #[derive(Default)]
-pub struct Prober(HashMap<String, Outcome<Rc<Function>>>);
+pub struct Prober {
+    /// By their source. The layers of a model repeat, and so do the functions that are asked about.
+    functions: HashMap<String, Outcome<Rc<Function>>>,
+    work: usize,
+}
 
 impl Prober {
+    pub fn check_work(&self) -> Outcome<()> {
+        if self.work > limits::WORK {
+            refuse!("it takes too much work to import: more than 200,000 expressions, or about 15,000 different ones");
+        }
+        Ok(())
+    }
     /// `values` has every value by its id, and `symbols` every symbolic size.
     pub fn probe(&mut self, expression: &[Piece], values: &[Value], symbols: &[String]) -> Outcome<Vec<Found>> {
+        self.work += ASKING;
+        self.check_work()?;
         let (mut operands, mut places, mut body) = (Vec::<&Value>::new(), HashMap::new(), String::new());
         for piece in expression {
             match piece {
@@ -64,7 +81,12 @@ impl Prober {
         let used = symbols.iter().filter(|symbol| named.contains(&symbol.as_str()));
         parameters.extend(used.map(|symbol| format!("{symbol}: usize")));
         let source = format!("pub fn probe({}) -> _ {{ {body} }}", parameters.join(", "));
-        let function = self.0.entry(source).or_insert_with_key(|source| elaborate(source)).clone()?;
+        let function = self.functions.entry(source).or_insert_with_key(|source| {
+            let function = elaborate(source);
+            self.work += function.as_ref().map_or(FAILING, |function| ELABORATING + function.graph.len());
+            function
+        });
+        let function = function.clone()?;
 
         let mut folded = fold(&function, &operands).map(Vec::into_iter);
         let results = function.outputs.iter().map(|output| {

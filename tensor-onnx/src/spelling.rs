@@ -24,9 +24,30 @@ pub fn number(value: Element) -> String {
     }
 }
 
+/// The same size, with nothing subtracted inside a division. A `Dim` rounds a negative quotient down, where the language
+/// refuses it: `(1 - N) / 2` is written `(N + 1) / 2 - N`.
+fn with_positive_dividends(dim: &Dim) -> Dim {
+    let rewritten = |atom: &Atom| match atom {
+        Atom::Div(dividend, divisor) if let Some(step @ 1..) = divisor.as_const() => {
+            let (dividend, mut borrowed) = (with_positive_dividends(dividend), Dim::ZERO);
+            for term in dividend.terms().iter().filter(|term| term.coefficient < 0) {
+                let factors: Vec<Dim> = term.factors.iter().cloned().map(Dim::from).collect();
+                borrowed = borrowed - Dim::product(&factors) * term.coefficient.div_euclid(step);
+            }
+            (dividend + &borrowed * step).div_floor(divisor) - borrowed
+        }
+        Atom::Min(a, b) => with_positive_dividends(a).minimum(&with_positive_dividends(b)),
+        Atom::Max(a, b) => with_positive_dividends(a).maximum(&with_positive_dividends(b)),
+        _ => Dim::from(atom.clone()),
+    };
+    dim.terms().iter().fold(dim.constant_term().into(), |sum: Dim, term| {
+        sum + Dim::product(&term.factors.iter().map(rewritten).collect::<Vec<_>>()) * term.coefficient
+    })
+}
+
 /// A size, where it stands alone.
 pub fn size(dim: &Dim) -> String {
-    dim.spell(&mut |atom, is_multiplied| match atom {
+    with_positive_dividends(dim).spell(&mut |atom, is_multiplied| match atom {
         Atom::Div(a, b) if is_multiplied => format!("({} / {})", operand(a), operand(b)),
         Atom::Div(a, b) => format!("{} / {}", operand(a), operand(b)),
         Atom::Min(a, b) => format!("{}.min({})", operand(b), size(a)),

@@ -50,7 +50,7 @@ pub fn evaluate_with(
 }
 
 /// The results of a routine whose options hold no symbolic size.
-#[cfg(feature = "verify")]
+#[cfg_attr(not(feature = "verify"), expect(dead_code, reason = "only `checked` calls it"))]
 pub(crate) fn call(callee: &Callee, operands: Vec<(DType, Array)>) -> Result<Vec<Array>, String> {
     let (mut function, mut ids, mut arrays) = (Function::default(), Vec::new(), Vec::new());
     for (dtype, array) in operands {

@@ -100,13 +100,22 @@ fn slides(node: &Node<'_>, x: &Value, kernel: &[i64]) -> Outcome<Vec<Slide>> {
         let stride = Dim::from(slide.stride);
         if auto_pad.starts_with("SAME") {
             let total = (length.div_ceil(&stride) - 1) * &stride + slide.reach() - length;
-            slide.share(&total.maximum(&Dim::ZERO), auto_pad == "SAME_UPPER");
+            // A needless `max` would be copied into every later size, and soon pass the language's limit.
+            let total = match slide.reach() {
+                reach if reach.is(1) => Dim::ZERO,
+                reach if stride.at_most(&reach) => total,
+                _ => total.maximum(&Dim::ZERO),
+            };
+            slide.share(&total, auto_pad == "SAME_UPPER");
         } else if auto_pad != "VALID" && node.flag("ceil_mode", false)? {
-            // The last window must still begin before the input ends.
             let padded = length + &slide.before + &slide.after;
-            let last =
-                (&padded - slide.reach()).div_ceil(&stride).minimum(&((length + &slide.before).div_ceil(&stride) - 1));
-            slide.beyond = (last * stride + slide.reach() - padded).maximum(&Dim::ZERO);
+            let overhang = |last: Dim| last * &stride + slide.reach() - &padded;
+            slide.beyond = if (&slide.after + &stride).at_most(&slide.reach()) {
+                overhang((&padded - slide.reach()).div_ceil(&stride))
+            } else {
+                // The last window must still begin before the input ends.
+                overhang((length + &slide.before).div_ceil(&stride) - 1).maximum(&Dim::ZERO)
+            };
         }
     }
     Ok(slides)

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tensor_ir::dim::Dim;
+use tensor_ir::dim::{Atom, Dim};
 use tensor_runtime::Tensor;
 
 use super::{Operator, Outputs, code, one};
@@ -182,10 +182,17 @@ fn split(builder: &mut Builder, node: &Node<'_>) -> Outputs {
     split_into(builder, &x, axis, &lengths)
 }
 
+/// Exporters write "to the end" as the greatest `int64` or `int32`.
+const FAR: i64 = i32::MAX as i64;
+
+fn is_clamped(length: &Dim) -> bool {
+    let mut found = false;
+    length.visit(&mut |atom| found |= matches!(atom, Atom::Min(..) | Atom::Max(..)));
+    found
+}
+
 /// Where a bound of a slice lies in an axis of `length`, once it has been counted from the end and clamped.
 fn place(builder: &mut Builder, bound: &Dim, length: &Dim) -> Dim {
-    /// Exporters write "to the end" as the greatest `int64` or `int32`.
-    const FAR: i64 = i32::MAX as i64;
     let is_negative = match (bound.as_const(), length.as_const()) {
         (Some(bound), Some(length)) => return (if bound < 0 { bound + length } else { bound }).clamp(0, length).into(),
         (Some(FAR..), None) => return length.clone(),
@@ -237,6 +244,18 @@ fn slice(builder: &mut Builder, node: &Node<'_>) -> Outputs {
             // Position `p` of an axis is position `-1 - p` of the flipped one.
             (start, end) = (-&start - 1, -&end - 1);
             let _ = write!(calls, ".flip({axis})");
+        }
+        // Clamping a size that has been clamped before doubles it, so a few crops in a row would pass the language's limit.
+        if let (Some(first @ 0..), Some(last @ (..0 | FAR..))) = (start.as_const(), end.as_const())
+            && is_clamped(length)
+            && step == 1
+            && first < FAR
+            && last > -FAR
+        {
+            let end = length + last.min(0);
+            builder.assume(&start, Relation::AtMost, &end);
+            let _ = write!(calls, ".narrow({axis}, {first}, {})", size(&(end - start)));
+            continue;
         }
         let (mut start, end) = (place(builder, &start, length), place(builder, &end, length));
         if step < 0 && start == *length && !length.is(0) {

@@ -11,7 +11,7 @@ use tensor_onnx::{Model, Options};
 use tensor_runtime::Rng;
 
 use crate::writer::{Message, graph};
-use crate::{OPSET, control, operators, patterns, sizes, source};
+use crate::{OPSET, assert_has, control, operators, patterns, refusal, sizes, source};
 
 /// The edges of axes, element types, sizes and integers.
 const NUMBERS: &[i64] = &[
@@ -198,4 +198,13 @@ fn changed_models_never_panic() {
     }
     println!("{imported} were imported");
     assert!(panicked.is_empty() && imported > 0, "{imported} were imported, and these seeds panicked: {panicked:?}");
+}
+
+/// Without these limits, a node with a million inputs or a loop of steps that all differ takes minutes.
+#[test]
+fn a_small_file_cannot_ask_for_endless_work() {
+    let sum = graph("x: f32[2] -> y", &format!("y = Sum({})", vec!["x"; 10_001].join(",")));
+    assert_has(&refusal(&sum), "more than 10000 inputs or outputs");
+    let failures: String = (3..1000).map(|size| format!("y = Reshape(x, [{size}]);")).collect();
+    assert_has(&refusal(&graph("x: f32[2] -> y", &failures)), "too much work");
 }

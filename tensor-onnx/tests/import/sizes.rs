@@ -54,3 +54,18 @@ fn an_input_that_is_made_a_constant_may_decide_a_shape() {
     assert_has(&with("x", 1.0).unwrap_err().to_string(), "only one number");
     assert_has(&with("j", 1.0).unwrap_err().to_string(), r#"no input "j""#);
 }
+
+#[test]
+fn symbolic_sizes_stay_simple_through_many_pools_and_crops() {
+    let layers = [
+        ("MaxPool(IN) kernel_shape=[3] strides=[2] ceil_mode=1", 40, vec![30., 39.]),
+        ("MaxPool(IN) kernel_shape=[3] strides=[2] auto_pad=SAME_UPPER", 32, vec![30., 31.]),
+        ("Slice(IN, [1], [-2], [2])", 14, vec![4., 5.]),
+    ];
+    for (layer, length, expected) in layers {
+        let nodes: String =
+            (0..4).map(|at| format!("t{} = {};", at + 1, layer.replace("IN", &format!("t{at}")))).collect();
+        let model = import(&graph("t0: f32[1, 1, length] -> t4", &nodes));
+        assert_close(&run(&model, &[counting(&[1, 1, length])]), &[1, 1, 2], &expected);
+    }
+}

@@ -129,7 +129,7 @@ def compare(args: argparse.Namespace, path: Path, inputs: Inputs) -> tuple[float
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
         save_file(inputs, given)
-        common = [path, "--input", given, "--backend", args.backend, "--threads", str(args.threads)]
+        common = [str(path), "--input", str(given), "--backend", args.backend, "--threads", str(args.threads)]
         subprocess.run([args.tensor, "run", *common, "--output", result], check=True)
         got = load_file(result)
         error = max(float(np.abs(got[name] - right).max() / np.abs(right).max()) for name, right in expected.items())

@@ -136,7 +136,7 @@ fn combine(builder: &mut Builder, operator: &str, ty: Type, a: &Fraction, b: &Fr
 /// Whether the language can hold it. One that has overflowed cannot even be proved equal to itself.
 fn is_modest(dim: &Dim) -> bool {
     let mut numbers = dim.terms().iter().map(|term| term.coefficient).chain([dim.constant_term()]);
-    (dim - dim).is(0)
+    (-dim + dim).is(0)
         && complexity(dim) <= MAX_COMPLEXITY
         && numbers.all(|number| number.unsigned_abs() <= limits::SIZE as u64)
 }

@@ -125,7 +125,7 @@ unsafe fn block<S: Simd, E: Element, const N: usize>(
     while k + LANES <= end {
         if let Some([ahead, pace]) = &mut prefetch {
             for row in rows {
-                S::prefetch(row.cast::<u8>().wrapping_offset(*ahead));
+                S::prefetch_to_l2(row.cast::<u8>().wrapping_offset(*ahead));
             }
             *ahead += *pace;
         }

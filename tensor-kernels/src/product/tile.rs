@@ -253,7 +253,7 @@ unsafe fn sums<S: Simd, E: Element, const R: usize, const V: usize>(
         }
         for &step in line {
             if R != NARROW_ROWS {
-                S::prefetch(upcoming.data.cast());
+                S::prefetch_to_l2(upcoming.data.cast());
                 upcoming.data = upcoming.data.wrapping_byte_add(upcoming.bytes);
             }
             let mut vectors = [S::splat(0.0); V];

@@ -144,6 +144,7 @@ impl Simd for Avx2 {
         fn int_lt(a: I, b: I) -> M { Self::from_bits(both!(_mm256_cmpgt_epi32, b, a)) }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn load(from: *const f32) -> F { [_mm256_loadu_ps(from), _mm256_loadu_ps(from.add(8))] }
         fn store(to: *mut f32, a: F) {
             _mm256_storeu_ps(to, a[0]);

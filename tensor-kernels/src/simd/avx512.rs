@@ -114,6 +114,7 @@ impl Simd for Avx512 {
         fn int_lt(a: I, b: I) -> M { _mm512_cmplt_epi32_mask(a, b) }
 
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
         fn load(from: *const f32) -> F { _mm512_loadu_ps(from) }
         fn store(to: *mut f32, a: F) { _mm512_storeu_ps(to, a) }
         fn load_f16(from: *const u16) -> F { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }

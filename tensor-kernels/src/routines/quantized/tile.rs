@@ -8,7 +8,7 @@ use crate::simd::{Arithmetic, LANES, Simd};
 
 const CACHE_LINE: usize = 64;
 /// How far ahead of a single row the weights are fetched. The CPU's own prefetching stops at each page.
-const PREFETCH_BYTES: usize = 2048;
+const PREFETCH_BYTES: usize = 1536;
 
 /// Some columns of some rows of the input, against the same columns of the weights.
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ pub unsafe fn single<D: Dot, const Q: usize>(pass: &Pass) {
     for number in 0..pass.groups {
         for (sum, Panel { weights, .. }) in sums.iter_mut().zip(pass.panels) {
             for line in 0..group_bytes.div_ceil(CACHE_LINE) {
-                D::S::prefetch(weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
+                D::S::prefetch_to_l2(weights.wrapping_add(number * group_bytes + line * CACHE_LINE + PREFETCH_BYTES));
             }
             let group = Packed::at(block, weights, number, D::UNSIGNED);
             [[*sum]] = Tile::<D, _, Q, 1, 1>::add([[*sum]], [group], pass, [number]);

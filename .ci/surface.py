@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints every public item of a crate, one signature a line, from the pages that rustdoc wrote in a folder."""
+"""Prints every public item of some crates, one signature a line, from the folders that rustdoc wrote for them."""
 
 import html
 import re
@@ -28,17 +28,19 @@ def signatures(page: str) -> list[str]:
     return [line for line in lines if not UNSTABLE.search(line)]
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
+def print_crate(folder: Path) -> None:
     for module in sorted(index.parent for index in folder.rglob("index.html") if index.parent.name != "prelude"):
         print(f"// {'::'.join(module.relative_to(folder.parent).parts)}")
         for page in sorted(page for page in module.glob("*.*.html") if page.name not in BORROWED):
             for at, line in enumerate(signatures(page.read_text())):
                 print(line if at == 0 else f"    {line}")
+    if not (folder / "prelude").exists():
+        return
     prelude = re.findall(r'<dt id="reexport\.(\w+)"', (folder / "prelude/index.html").read_text())
     prelude += [page.name.split(".")[1] for page in folder.glob("prelude/*.*.html")]
     print(f"pub mod prelude {{ {', '.join(sorted(prelude))} }}")
 
 
 if __name__ == "__main__":
-    main()
+    for argument in sys.argv[1:]:
+        print_crate(Path(argument))

@@ -21,7 +21,7 @@ pub fn check(sources: &[String]) {
     let write = |name: &str, text: String| std::fs::write(package.join(name), text).unwrap();
     std::fs::create_dir_all(package.join("src")).unwrap();
     let [ir, runtime] = ["tensor-ir", "tensor-runtime"].map(|name| format!("{name}.path = {:?}", root.join(name)));
-    let dependencies = format!("tensor-dsl.path = {root:?}\n{ir}\n{runtime}");
+    let dependencies = format!("tensor-dsl.path = {root:?}\n{ir}\ntensor-ir.features = ['verify']\n{runtime}");
     write(
         "Cargo.toml",
         format!("[workspace]\n[package]\nname = 'random'\nedition = '2024'\n[dependencies]\n{dependencies}\n"),

@@ -25,7 +25,7 @@ pub fn open(path: &Path, sizes: &[(String, usize)], constants: &[Setting], given
     let for_given = || Model::open_with(path, &options.clone().shapes_of(given));
     let model = match Model::open_with(path, &options) {
         Err(error) if error.kind() == ErrorKind::Compile && !given.is_empty() => for_given()?,
-        Ok(model) if !model.suits(given) => for_given()?,
+        Ok(model) if !model.accepts(given) => for_given()?,
         model => model?,
     };
     for warning in model.warnings() {

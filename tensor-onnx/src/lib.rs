@@ -166,7 +166,7 @@ impl Model {
 
     /// Whether these inputs meet what the import assumed of symbolic sizes, such as that two with one name are equal and
     /// that none broadcasts. If not, a call returns an error, and [`Options::shapes_of`] gives a model that takes them.
-    pub fn suits(&self, inputs: &Tensors) -> bool {
+    pub fn accepts(&self, inputs: &Tensors) -> bool {
         let declared = self.inputs().iter().zip(&self.imported.shapes);
         let shapes = declared.filter_map(|(port, shape)| Some((&shape[..], inputs.get(&port.name)?.shape())));
         sizes::are_met(&self.imported.assumptions, shapes)

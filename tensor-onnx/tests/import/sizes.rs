@@ -36,9 +36,9 @@ fn a_dimension_can_be_fixed() {
 fn inputs_that_break_an_assumption_are_refused_and_can_be_imported_for() {
     let sum = graph("a: f32[n], b: f32[m] -> y", "y = Add(a, b)");
     let model = import(&sum);
-    assert!(model.suits(&named(&model, &[counting(&[2]), counting(&[2])])));
+    assert!(model.accepts(&named(&model, &[counting(&[2]), counting(&[2])])));
     let inputs = [counting(&[2]), Tensor::from([5.0_f32]).into()];
-    assert!(!model.suits(&named(&model, &inputs)));
+    assert!(!model.accepts(&named(&model, &inputs)));
     assert_has(&model.run(&named(&model, &inputs)).unwrap_err().to_string(), "assumed");
     let fixed = Model::from_bytes(sum.file(OPSET), &Options::new().shapes_of(&named(&model, &inputs))).unwrap();
     assert_close(&run(&fixed, &inputs), &[2], &[5., 6.]);

@@ -21,6 +21,7 @@ const PACK_COLUMNS: usize = 256;
 struct Blocked<'a> {
     job: &'a Job<'a>,
     schedule: Schedule,
+    tasks: usize,
     whole: *const f32,
 }
 
@@ -38,8 +39,8 @@ pub(super) unsafe fn run(job: &Job, team: &Team, shared: *mut f32, prepared: Opt
         pack_whole(job, job.operands(schedule.swapped).1, schedule.depth, team, shared);
     }
     let tasks = job.batches * job.parts * schedule.row_blocks * schedule.column_blocks;
-    let this = Shared::new(Blocked { job, schedule, whole: prepared.unwrap_or(shared) });
-    team.run(tasks, schedule.work, |task, scratch| this.get().task(&this.get().share(task), scratch.cast()));
+    let this = Shared::new(Blocked { job, schedule, tasks, whole: prepared.unwrap_or(shared) });
+    team.run(tasks, schedule.work, |task, scratch| this.get().task(task, scratch.cast()));
 }
 
 /// The floats that [`pack_whole`] writes.
@@ -95,52 +96,64 @@ impl Blocked<'_> {
         }
     }
 
-    unsafe fn task(&self, share: &Share, scratch: *mut f32) {
-        let (job, schedule) = (self.job, &self.schedule);
+    unsafe fn task(&self, task: usize, scratch: *mut f32) {
+        let (job, schedule, share) = (self.job, &self.schedule, &self.share(task));
         let (tile, strip) = (scratch.add(job.scratch.packed), scratch.add(job.scratch.packed + job.scratch.tile));
         let operand = job.operands(schedule.swapped).0;
         let (mut rows, mut steps) = (Offsets::<MAX_ROWS>::new(), Offsets::<MAX_DEPTH>::new());
         let rows = rows.of(&operand.outer, share.rows.clone());
         let output = job.output_at(share.slice, share.rows.start, share.columns.start).filter(|_| !schedule.swapped);
-        let (out, stride) = output.map_or((tile, padded(share.columns.len())), |output| (output, job.right.length));
-        let reuses_tile = output.is_none() && !schedule.keeps_tile(job);
+        let (reuses_tile, has_epilogue) =
+            (output.is_none() && !schedule.keeps_tile(job), output.is_none() && !schedule.swapped);
+        let width = padded(share.columns.len().min(schedule.width));
+        let (out, stride) = match output {
+            Some(output) => (output, job.right.length),
+            None => (tile, if reuses_tile { width } else { padded(share.columns.len()) }),
+        };
         let group = match schedule.packs_rows {
             true => GROUP_ROWS,
-            false if output.is_some() || schedule.swapped => MAX_ROWS,
-            false if stride > STRIP_FLOATS / 24 => (STRIP_FLOATS / stride).max(TILE_ROWS) / TILE_ROWS * TILE_ROWS,
+            false if !has_epilogue => MAX_ROWS,
+            false if width > STRIP_FLOATS / 24 => (STRIP_FLOATS / width).max(TILE_ROWS) / TILE_ROWS * TILE_ROWS,
             // A multiple of every tile's height.
-            false => STRIP_FLOATS / 24 / stride * 24,
+            false => STRIP_FLOATS / 24 / width * 24,
         };
         let whole_sum = job.slice(share.slice).1;
         for sum in pieces(whole_sum.clone(), schedule.depth) {
-            let right = self.panels(share, &sum, scratch);
             let steps = steps.of(&operand.inner, sum.clone());
-            let mut start = 0;
-            while start < rows.len() {
-                // The last group takes what would make a poor tile of its own.
-                let end = if start + group + 2 < rows.len() { start + group } else { rows.len() };
-                let block = Block {
-                    left: operand.at(share.batch, 0).cast(),
-                    rows: &rows[start..end],
-                    steps,
-                    right,
-                    columns: share.columns.len(),
-                    out: if reuses_tile { out } else { out.add(start * stride) },
-                    out_stride: stride as isize,
-                    accumulate: sum.start > whole_sum.start,
-                    upcoming: self.upcoming(share, &sum, start..end),
-                };
-                if schedule.packs_rows {
-                    let across = operand.outer.contiguous() > operand.inner.contiguous();
-                    block.multiply_packed(job.isa, job.rounding, operand.dtype, across, strip)
-                } else {
-                    block.multiply(job.isa)
+            for columns in pieces(share.columns.clone(), schedule.width) {
+                let right = self.panels(share.batch, &sum, &columns, scratch);
+                let upcoming = self.upcoming(task, share, &sum, &columns);
+                let mut start = 0;
+                while start < rows.len() {
+                    // The last group takes what would make a poor tile of its own.
+                    let end = if start + group + 2 < rows.len() { start + group } else { rows.len() };
+                    let block = Block {
+                        left: operand.at(share.batch, 0).cast(),
+                        rows: &rows[start..end],
+                        steps,
+                        right,
+                        columns: columns.len(),
+                        out: if reuses_tile {
+                            out
+                        } else {
+                            out.add(start * stride + columns.start - share.columns.start)
+                        },
+                        out_stride: stride as isize,
+                        accumulate: sum.start > whole_sum.start,
+                        upcoming: upcoming.share(&(start..end), rows.len()),
+                    };
+                    if schedule.packs_rows {
+                        let across = operand.outer.contiguous() > operand.inner.contiguous();
+                        block.multiply_packed(job.isa, job.rounding, operand.dtype, across, strip)
+                    } else {
+                        block.multiply(job.isa)
+                    }
+                    if sum.end == whole_sum.end && has_epilogue {
+                        let rows = share.rows.start + start..share.rows.start + end;
+                        job.finish(share.batch, rows, columns.clone(), block.out, stride);
+                    }
+                    start = end;
                 }
-                if sum.end == whole_sum.end && output.is_none() && !schedule.swapped {
-                    let rows = share.rows.start + start..share.rows.start + end;
-                    job.finish(share.batch, rows, share.columns.clone(), block.out, stride);
-                }
-                start = end;
             }
         }
         if schedule.swapped {
@@ -149,32 +162,37 @@ impl Blocked<'_> {
     }
 
     /// A block of the vector operand, packed into `scratch` if need be.
-    unsafe fn panels(&self, share: &Share, sum: &Range<usize>, scratch: *mut f32) -> Panels {
+    unsafe fn panels(&self, batch: usize, sum: &Range<usize>, columns: &Range<usize>, scratch: *mut f32) -> Panels {
         let (isa, operand) = (self.job.isa, self.job.operands(self.schedule.swapped).1);
         let data = match self.schedule.packing {
             Packing::InPlace if padded(operand.length) <= (self.job.k - sum.end + 1) * operand.length => {
                 let stride = operand.inner.strides[2];
-                let data = operand.at(share.batch, sum.start as isize * stride + share.columns.start as isize);
+                let data = operand.at(batch, sum.start as isize * stride + columns.start as isize);
                 return Panels::row_major(isa, data, operand.dtype, stride);
             }
             Packing::InPlace | Packing::Local => {
-                pack_panels(self.job, operand, share.batch, sum.clone(), share.columns.clone(), scratch);
+                pack_panels(self.job, operand, batch, sum.clone(), columns.clone(), scratch);
                 scratch
             }
-            Packing::Whole => self.whole.add(whole_offset(self.job, operand, sum, share.columns.start)),
+            Packing::Whole => self.whole.add(whole_offset(self.job, operand, sum, columns.start)),
         };
         Panels::rounded(isa, self.job.rounding, data, sum.len())
     }
 
-    /// For these of the task's rows, their part of the block after `sum` of an operand that is packed whole.
-    fn upcoming(&self, share: &Share, sum: &Range<usize>, rows: Range<usize>) -> Upcoming {
-        let (job, operand) = (self.job, self.job.operands(self.schedule.swapped).1);
-        if self.schedule.packing != Packing::Whole || sum.end == job.k {
-            return Upcoming::NOTHING;
-        }
-        let next = sum.end..job.k.min(sum.end + sum.len());
-        let data = self.whole.wrapping_add(whole_offset(job, operand, &next, share.columns.start));
-        Upcoming::floats(data, job.rounding.words(next.len()) * share.columns.len()).share(&rows, share.rows.len())
+    /// The block that follows this one, of an operand that is packed whole. After a task's last comes the first of the
+    /// next task, which the same thread is likely to take.
+    fn upcoming(&self, task: usize, share: &Share, sum: &Range<usize>, columns: &Range<usize>) -> Upcoming {
+        let (job, Schedule { swapped, packing, depth, width, .. }) = (self.job, self.schedule);
+        let (first, rest) = match () {
+            _ if packing != Packing::Whole => return Upcoming::NOTHING,
+            _ if columns.end < share.columns.end => (sum.start, columns.end..share.columns.end),
+            _ if sum.end < job.k => (sum.end, share.columns.clone()),
+            _ if width < MAX_COLUMNS && task + 1 < self.tasks => (0, self.share(task + 1).columns),
+            _ => return Upcoming::NOTHING,
+        };
+        let next = first..job.k.min(first + depth);
+        let data = self.whole.wrapping_add(whole_offset(job, job.operands(swapped).1, &next, rest.start));
+        Upcoming::floats(data, job.rounding.words(next.len()) * rest.len().min(width))
     }
 
     #[inline(never)]

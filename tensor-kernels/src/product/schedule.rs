@@ -35,6 +35,12 @@ pub(super) const SHARED_FLOATS: usize = 1 << 20;
 const CACHED_ELEMENTS: usize = 128 << 10;
 /// The largest weights `[out, in]` that are prepared. With larger ones it saves a few per cent, for a second copy of a model.
 const SMALL_WEIGHTS: usize = 1 << 19;
+/// Weights of no more elements are likely to be in the cache, where any layout is as fast.
+const TINY_WEIGHTS: usize = 32 << 10;
+/// So few rows use prepared weights so briefly that the wait for a task's first block shows. Its blocks are then this
+/// narrow, and each is fetched during the one before.
+const BRIEF_ROWS: usize = 512;
+const BRIEF_WIDTH: usize = 2 * WIDEST_PANEL;
 /// So few rows of the broadcast operand do not repay packing the other.
 const FEW_ROWS: usize = 4 * TILE_ROWS;
 /// A large vector operand that meets few rows is read as this many streams.
@@ -89,6 +95,8 @@ pub(super) struct Schedule {
     pub packing: Packing,
     pub packs_rows: bool,
     pub depth: usize,
+    /// The most columns in a block. All of a task's rows pass one block before the next.
+    pub width: usize,
     pub row_blocks: usize,
     pub column_blocks: usize,
     /// In cycles.
@@ -194,7 +202,10 @@ pub(super) fn repays_preparing(job: &Job) -> bool {
     let one_matrix = job.batches == 1 || right.batch.stride() == Some(0);
     // Weights `[out, in]` can be broadcast from where they lie, but the other operand and the result are then transposed.
     let is_small = right.length.saturating_mul(job.k) <= SMALL_WEIGHTS;
-    let is_packed = (right.inner.stride() != Some(1) || is_small) && !reads_in_place(job, job.left.length, right);
+    // Weights `[in, out]` can be read in place, but only packed panels come from memory as one stream.
+    let gains_little = job.left.length <= FEW_ROWS || right.length.saturating_mul(job.k) <= TINY_WEIGHTS;
+    let stays = reads_in_place(job, job.left.length, right) && (gains_little || right.length <= panel_width(job.isa));
+    let is_packed = (right.inner.stride() != Some(1) || is_small) && !stays;
     // Pairs are half the size, and so quicker to fetch too.
     one_matrix && (is_packed || job.rounding == Rounding::Paired)
 }
@@ -220,11 +231,17 @@ impl Schedule {
             },
             packs_rows: packs_rows(job, rows, vectors.length),
             depth: if streamed && vectors.length >= 256 { STREAMED_DEPTH } else { Self::whole_depth(job) },
+            width: MAX_COLUMNS,
             row_blocks: 1,
             column_blocks: 1,
             work: if streamed { work.saturating_mul(2) } else { work },
         };
         schedule.divide(job, team.threads_for(schedule.work));
+        // Each narrow block reads the task's rows again, so they must stay in the cache.
+        let rows_stay = rows.length.div_ceil(schedule.row_blocks) * schedule.depth <= CACHED_ELEMENTS;
+        if prepared && !schedule.packs_rows && rows.length <= BRIEF_ROWS && rows_stay {
+            schedule.width = BRIEF_WIDTH;
+        }
         schedule
     }
 

@@ -202,3 +202,15 @@ impl Block {
         }
     }
 }
+
+/// How the CPU's matmul of plain bytes is cut into tasks.
+pub mod byte_matmul {
+    /// The rows of a task. Each task packs its part of the right operand, which so many rows repay.
+    pub const TASK_ROWS: usize = 128;
+    /// The columns of a task: a cache line of the right operand.
+    pub const TASK_COLUMNS: usize = 64;
+    /// The steps of the sum that are packed at once. The right operand's part then fits the first-level cache.
+    pub const DEPTH: usize = 384;
+    /// The steps that one instruction takes.
+    pub const WORD: usize = 4;
+}

@@ -5,6 +5,7 @@
 pub const SOURCES: &[(&str, &str)] = tensor_abi::files!(
     "math/exponential.rs" "math/logarithm.rs" "math/mod.rs" "math/power.rs" "math/random.rs" "math/trigonometric.rs"
     "routines/argsort.rs" "routines/depthwise.rs" "routines/mod.rs" "routines/transpose.rs"
+    "routines/quantized/byte_matmul.rs"
     "routines/quantized/decode.rs" "routines/quantized/dot.rs" "routines/quantized/input.rs" "routines/quantized/mod.rs"
     "routines/quantized/product.rs" "routines/quantized/tile.rs" "routines/quantized/weights.rs"
     "simd/arithmetic.rs" "simd/extension.rs"

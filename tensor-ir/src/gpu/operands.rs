@@ -46,13 +46,15 @@ pub fn prepare(context: Context, precision: Precision, function: &Function) -> F
     function.with_graph(rewriter.graph, |id| rewriter.moved[id.index()])
 }
 
-/// Which values reach a result, new state or a loop's carry element by element, as a weight's gradient does.
+/// Which values reach a result, new state or a loop's carry element by element, as a weight's gradient does, or
+/// become integers.
 fn reach_a_result(function: &Function) -> Vec<bool> {
     let (graph, mut reaches) = (&function.graph, vec![false; function.graph.len()]);
     let carries = graph.ids().filter_map(|id| graph[id].scan_parts()).flat_map(|parts| parts.next.iter().copied());
     function.roots().chain(carries).for_each(|root| reaches[root.index()] = true);
     for id in graph.ids().rev() {
         let op = &graph[id].op;
+        reaches[id.index()] |= matches!(op, Op::Map(MapOp::Cast(to)) if to.is_integer());
         let keeps_elements =
             op.is_view() || matches!(op, Op::Map(_) | Op::Pad { .. } | Op::Concat { .. } | Op::Update { .. });
         let passed = if keeps_elements { usize::MAX } else { usize::from(matches!(op, Op::Scatter { .. })) };

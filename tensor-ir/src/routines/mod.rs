@@ -2,6 +2,7 @@
 
 pub mod argsort;
 pub mod attention;
+pub mod byte_matmul;
 mod depthwise;
 pub mod fourier;
 pub mod linalg;

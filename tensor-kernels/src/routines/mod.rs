@@ -10,7 +10,7 @@ mod transpose;
 
 pub use argsort::argsort;
 pub use depthwise::depthwise;
-pub use quantized::{quantized_product, quantized_rows, quantized_transposed, round_to_bytes};
+pub use quantized::{byte_matmul, quantized_product, quantized_rows, quantized_transposed, round_to_bytes};
 pub use transpose::transpose;
 
 use crate::per_isa;
@@ -22,6 +22,7 @@ pub type Table = [(&'static str, Kernels)];
 /// What the backends that compile at run time can call.
 pub static ALL: &Table = &[
     ("argsort", per_isa!(argsort)),
+    ("byte_matmul", per_isa!(byte_matmul)),
     ("depthwise", per_isa!(depthwise)),
     ("quantized_product", per_isa!(quantized_product)),
     ("quantized_rows", per_isa!(quantized_rows)),

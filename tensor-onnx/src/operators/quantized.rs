@@ -23,6 +23,9 @@ pub const OPERATORS: &[Operator] = &[
 pub const QUANTIZE: Operator = code("QuantizeLinear", "axis block_size output_dtype precision saturate", quantize);
 pub const DEQUANTIZE: Operator = code("DequantizeLinear", "axis block_size output_dtype", dequantize);
 
+/// A sum of this many bytes is below 2^24, so `f32` holds it exactly.
+const EXACT_BYTES: i64 = 1 << 16;
+
 fn is_single(value: &Value) -> bool {
     count(&value.shape) == Some(1)
 }
@@ -42,10 +45,14 @@ fn spread(node: &Node<'_>, factor: &Value, x: &Value) -> Outcome<String> {
 
 /// One number or a vector as `f32`, with `later` axes after it. More axes than one broadcast as they are.
 fn along(factor: &Value, later: usize) -> String {
+    along_as("f32", factor, later)
+}
+
+fn along_as(dtype: &str, factor: &Value, later: usize) -> String {
     match factor.rank() {
-        _ if is_single(factor) => format!("({} as f32)", factor.item()),
-        1 if later > 0 => format!("({factor} as f32).reshape([-1{}])", ", 1".repeat(later)),
-        _ => format!("({factor} as f32)"),
+        _ if is_single(factor) => format!("({} as {dtype})", factor.item()),
+        1 if later > 0 => format!("({factor} as {dtype}).reshape([-1{}])", ", 1".repeat(later)),
+        _ => format!("({factor} as {dtype})"),
     }
 }
 
@@ -75,33 +82,41 @@ fn dequantize(builder: &mut Builder, node: &Node<'_>) -> Outputs {
     one(builder.emit(node.element("output_dtype", scale.ty)?, format!("{centred} * {}", spread(node, &scale, &x)?)))
 }
 
-/// An input less its zero point, as whole numbers in `f32`. The zero points lie along the axis that has `later` after it.
-fn centred(builder: &mut Builder, node: &Node<'_>, input: usize, zero: usize, later: usize) -> Outcome<Value> {
+/// An input of bytes, and its zero points as `i32`. They lie along the axis that has `later` after it.
+fn bytes(node: &Node<'_>, input: usize, zero: usize, later: usize) -> Outcome<(Value, String)> {
     let x = node.input(input)?;
     if !x.ty.is_integer() || x.ty.bits() > 8 {
         refuse!("it multiplies integers of 8 bits, not {}", x.ty);
     }
-    let shift = node.optional(zero).map_or(String::new(), |zero| format!(" - {}", along(&zero, later)));
-    builder.emit(Type::F32, format!("{x} as f32{shift}"))
+    Ok((x, node.optional(zero).map_or("0".into(), |zero| along_as("i32", &zero, later))))
 }
 
 /// The arguments are the positions of two inputs, each followed by that of its zero point.
 fn integer_matmul(builder: &mut Builder, node: &Node<'_>, [a, a_zero, b, b_zero]: [usize; 4]) -> Outcome<Value> {
-    let (a, b) = (centred(builder, node, a, a_zero, 1)?, centred(builder, node, b, b_zero, 0)?);
+    let varies = |zero: usize, from_end: usize| {
+        let zero = node.optional(zero).filter(|zero| zero.rank() > 1);
+        zero.is_some_and(|zero| !zero.shape[zero.rank() - from_end].is(1))
+    };
+    if varies(a_zero, 1) || varies(b_zero, 2) {
+        refuse!("a zero point may vary from row to row or from column to column, but not along the sum");
+    }
+    let ((a, a_zero), (b, b_zero)) = (bytes(node, a, a_zero, 1)?, bytes(node, b, b_zero, 0)?);
     let [a, b] = factors(builder, &a, &b)?;
-    let is_fixed = a.shape.last().and_then(|depth| depth.as_const()).is_some_and(|depth| depth > 0);
-    builder
-        .emit(I32, if is_fixed { format!("byte_matmul({a}, {b})") } else { format!("({a} as i32).matmul({b} as i32)") })
+    let is_short = a.shape.last().and_then(|depth| depth.as_const()).is_some_and(|depth| depth <= EXACT_BYTES);
+    builder.emit(I32, format!("byte_matmul({a}, {a_zero}, {b}, {b_zero}, is_short = {is_short})"))
 }
 
 fn integer_conv(builder: &mut Builder, node: &Node<'_>, [x, x_zero, w, w_zero]: [usize; 4]) -> Outcome<Value> {
-    let later = node.input(w)?.rank().saturating_sub(1);
-    let (x, weight) = (centred(builder, node, x, x_zero, 0)?, centred(builder, node, w, w_zero, later)?);
-    let (x, slides) = operands(builder, node, &x, &weight)?;
-    if node.int("group", 1)? == 1 {
-        return builder.emit(I32, format!("byte_conv({x}, {weight}, {})", windows(&slides)));
+    let is_dense = node.int("group", 1)? == 1 && node.optional(x_zero).is_none_or(|zero| is_single(&zero));
+    let later = if is_dense { 0 } else { node.input(w)?.rank().saturating_sub(1) };
+    let ((x, x_zero), (weight, weight_zero)) = (bytes(node, x, x_zero, 0)?, bytes(node, w, w_zero, later)?);
+    if is_dense {
+        let (x, slides) = operands(builder, node, &x, &weight)?;
+        return builder.emit(I32, format!("byte_conv({x}, {x_zero}, {weight}, {weight_zero}, {})", windows(&slides)));
     }
-    let (x, weight) = (builder.cast(&x, I32)?, builder.cast(&weight, I32)?);
+    let x = builder.emit(I32, format!("{x} as i32 - {x_zero}"))?;
+    let weight = builder.emit(I32, format!("{weight} as i32 - {weight_zero}"))?;
+    let (x, slides) = operands(builder, node, &x, &weight)?;
     builder.emit(I32, convolution(node, &x, &weight, None, &slides)?)
 }
 

@@ -3,6 +3,7 @@
 //! A GPU backend is tested when `TENSOR_TEST_GPUS` names it, as in `wgpu,cuda`; it must then have a device.
 
 mod arithmetic;
+mod bytes;
 mod control;
 #[cfg(feature = "device")]
 mod devices;

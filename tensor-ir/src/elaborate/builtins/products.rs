@@ -7,6 +7,7 @@ use crate::elaborate::elaborator::{Elaborator, Outcome};
 use crate::elaborate::value::{Tensor, Value};
 use crate::graph::{Callee, MapOp, ReduceOp, Scalar, Shape};
 use crate::routines::attention::{Attention, AttentionOptions};
+use crate::routines::byte_matmul::ByteMatmul;
 
 fn joined(leading: &[Dim], trailing: &[Dim]) -> Vec<Dim> {
     [leading, trailing].concat()
@@ -84,6 +85,15 @@ impl Elaborator<'_> {
         let (left, mut right) = (self.shape(a), self.shape(b).to_vec());
         let mut shape = left.to_vec();
         shape[left.len() - 1] = right[right.len() - 1].clone();
+        if ByteMatmul::suits(&self.graph, a.id) && ByteMatmul::suits(&self.graph, b.id) {
+            let operands = [a, b].map(|x| {
+                let (bytes, shape) = (ByteMatmul::operand(&mut self.graph, x.id), self.shape(x));
+                let (batch, matrix) = shape.split_at(shape.len() - 2);
+                self.graph.reshape(bytes, joined(&[Dim::product(batch)], matrix))
+            });
+            let sums = Tensor { id: self.graph.call(Callee::new(ByteMatmul), &operands)[0], ..a };
+            return Ok(self.reshaped(sums, &shape));
+        }
         right.insert(right.len() - 2, Dim::ONE);
         let factors = [self.reshaped(a, &joined(&left, &[Dim::ONE])).into(), self.reshaped(b, &right).into()];
         let terms = self.elementwise(MapOp::Mul, &factors, "matmul")?;

@@ -5,7 +5,8 @@ use crate::simd::{Arithmetic, LANES, Portable, Simd};
 pub type Float<D> = <<D as Dot>::S as Arithmetic>::Float;
 pub type Int<D> = <<D as Dot>::S as Arithmetic>::Int;
 
-/// Adds to each lane the products of its four codes with four signed bytes that all lanes share. Those are never -128.
+/// Adds to each lane the products of its four codes with four signed bytes that all lanes share. `Pairs` and
+/// `Widening` need those never to be -128.
 pub trait Dot {
     type S: Simd;
     /// Whether it takes codes of eight bits unsigned. Shorter ones always are.
@@ -40,6 +41,22 @@ impl Dot for Plain {
             for (code, input) in codes.to_ne_bytes().into_iter().zip(inputs.to_ne_bytes()) {
                 *sum += i32::from(code as i8) * i32::from(input as i8);
             }
+        }
+        sums
+    }
+}
+
+/// Any instruction set multiplies bytes that it has widened to 32 bits.
+pub struct Words<S>(S);
+
+impl<S: Simd> Dot for Words<S> {
+    type S = S;
+
+    #[inline(always)]
+    unsafe fn add(mut sums: S::Int, codes: S::Int, inputs: i32, _: u32) -> S::Int {
+        for above in [0, 8, 16, 24] {
+            let code = S::int_sar(S::int_shl(codes, above), 24);
+            sums = S::int_add(sums, S::int_mul(code, S::int_splat(inputs << above >> 24)));
         }
         sums
     }
@@ -102,6 +119,30 @@ mod x86 {
         #[inline(always)]
         unsafe fn pin(sums: [__m256i; 2]) -> [__m256i; 2] {
             [pinned(sums[0]), pinned(sums[1])]
+        }
+    }
+
+    /// AVX2 also adds neighbouring products of 16-bit integers, which is slower but takes any bytes.
+    pub struct Halves;
+
+    /// The even and the odd bytes, each widened to 16 bits.
+    #[inline(always)]
+    unsafe fn widened(bytes: __m256i) -> [__m256i; 2] {
+        [_mm256_srai_epi16(_mm256_slli_epi16(bytes, 8), 8), _mm256_srai_epi16(bytes, 8)]
+    }
+
+    impl Dot for Halves {
+        type S = Avx2;
+
+        #[inline(always)]
+        unsafe fn add(mut sums: [__m256i; 2], codes: [__m256i; 2], inputs: i32, _: u32) -> [__m256i; 2] {
+            let inputs = widened(_mm256_set1_epi32(inputs));
+            for half in 0..2 {
+                let codes = widened(codes[half]);
+                let (even, odd) = (_mm256_madd_epi16(codes[0], inputs[0]), _mm256_madd_epi16(codes[1], inputs[1]));
+                sums[half] = _mm256_add_epi32(sums[half], _mm256_add_epi32(even, odd));
+            }
+            sums
         }
     }
 

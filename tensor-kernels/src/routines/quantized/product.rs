@@ -6,7 +6,7 @@ use tensor_abi::quantization::{
 
 use super::tile::{self, Panel, Pass};
 use super::weights::Matrix;
-use super::{buffer, dot};
+use super::{buffer, dot, fastest};
 #[allow(unused_imports, reason = "a target may have no extensions")]
 use crate::simd::{Extension, Isa, Simd, Task};
 
@@ -76,14 +76,7 @@ pub(super) static CODES: &[(Isa, Option<Extension>, Code)] = &[
 /// A task is [`TASK_COLUMNS`] outputs of [`TASK_ROWS`] rows. Its loops are compiled once, here, and not into each program.
 #[inline(always)]
 pub unsafe fn quantized_product<S: Simd>(arguments: *const usize, task: *const Task) {
-    run(fastest(S::ISA), arguments, &*task)
-}
-
-fn fastest(isa: Isa) -> &'static Code {
-    let suits = |(least, extension, _): &&(Isa, Option<Extension>, Code)| {
-        *least as u8 <= isa as u8 && extension.is_none_or(Extension::is_available)
-    };
-    &CODES.iter().rfind(suits).unwrap_or(&CODES[0]).2
+    run(fastest(CODES, S::ISA), arguments, &*task)
 }
 
 pub(super) unsafe fn run(code: &Code, arguments: *const usize, task: &Task) {

@@ -125,3 +125,38 @@ fn the_largest_codes_and_inputs_overflow_nothing() {
         }
     }
 }
+
+#[test]
+fn matmuls_of_bytes_are_exact_whatever_their_signs_and_strides() {
+    use tensor_abi::quantization::byte_matmul::{TASK_COLUMNS, TASK_ROWS};
+
+    let available = |(isa, extension, _): &&(Isa, Option<Extension>, _)| {
+        isa.is_available() && extension.is_none_or(Extension::is_available)
+    };
+    // The extremes come often, since they are what overflows.
+    let byte = |at: usize| [0x80, 0xff, 0x7f, (at * 37 + at / 7) as u8, 0x80][at * at % 11 % 5];
+    let widen = |byte: u8, signed: usize| if signed == 1 { i32::from(byte as i8) } else { i32::from(byte) };
+    for [m, k, n] in [[1, 4, 64], [7, 391, 83], [130, 9, 17], [3, 0, 5]] {
+        let (mut a, mut b) = (Vec::from_iter((0..2 * m * k).map(byte)), Vec::from_iter((3..3 + 2 * k * n).map(byte)));
+        for [a_signed, b_signed, turned] in (0..8).map(|case| [case & 1, case >> 1 & 1, case >> 2]) {
+            let ([a_row, a_step], [b_step, b_column]) = if turned == 1 { ([1, m], [1, k]) } else { ([k, 1], [n, 1]) };
+            let expected = Vec::from_iter((0..2 * m * n).map(|at| {
+                let (a, b) = (&a[at / (m * n) * m * k..], &b[at / (m * n) * k * n..]);
+                let product = |step| {
+                    widen(a[at / n % m * a_row + step * a_step], a_signed)
+                        * widen(b[step * b_step + at % n * b_column], b_signed)
+                };
+                (0..k).map(product).sum::<i32>()
+            }));
+            for (isa, extension, code) in super::byte_matmul::CODES.iter().filter(available) {
+                let mut out = vec![i32::MIN; expected.len()];
+                let buffers = [address(&mut a), address(&mut b), address(&mut out)];
+                let sizes = [m, k, n, a_signed, m * k, a_row, a_step, b_signed, k * n, b_step, b_column];
+                let tasks = 2 * m.div_ceil(TASK_ROWS) * n.div_ceil(TASK_COLUMNS);
+                // SAFETY: these are the routine's arguments, and the instructions are available.
+                launch(tasks, &[&buffers[..], &sizes].concat(), |arguments, task| unsafe { code(arguments, task) });
+                assert!(out == expected, "{isa:?} {extension:?} with {sizes:?}");
+            }
+        }
+    }
+}

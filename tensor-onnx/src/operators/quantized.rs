@@ -1,5 +1,7 @@
 //! Operators on integers that stand for real numbers, by a scale and a zero point.
 
+use tensor_ir::dim::Dim;
+
 use super::convolution::{CONVOLUTION, convolution, operands, windows};
 use super::products::factors;
 use super::{Operator, Outputs, code, one};
@@ -23,8 +25,10 @@ pub const OPERATORS: &[Operator] = &[
 pub const QUANTIZE: Operator = code("QuantizeLinear", "axis block_size output_dtype precision saturate", quantize);
 pub const DEQUANTIZE: Operator = code("DequantizeLinear", "axis block_size output_dtype", dequantize);
 
-/// A sum of this many bytes is below 2^24, so `f32` holds it exactly.
-const EXACT_BYTES: i64 = 1 << 16;
+/// Whether a sum of bytes over these axes is sure to be below 2^24, so that `f32` holds it exactly.
+fn is_short(axes: &[Dim]) -> bool {
+    count(axes).is_some_and(|terms| terms <= 1 << 16)
+}
 
 fn is_single(value: &Value) -> bool {
     count(&value.shape) == Some(1)
@@ -102,7 +106,7 @@ fn integer_matmul(builder: &mut Builder, node: &Node<'_>, [a, a_zero, b, b_zero]
     }
     let ((a, a_zero), (b, b_zero)) = (bytes(node, a, a_zero, 1)?, bytes(node, b, b_zero, 0)?);
     let [a, b] = factors(builder, &a, &b)?;
-    let is_short = a.shape.last().and_then(|depth| depth.as_const()).is_some_and(|depth| depth <= EXACT_BYTES);
+    let is_short = is_short(&a.shape[a.rank() - 1..]);
     builder.emit(I32, format!("byte_matmul({a}, {a_zero}, {b}, {b_zero}, is_short = {is_short})"))
 }
 
@@ -112,7 +116,8 @@ fn integer_conv(builder: &mut Builder, node: &Node<'_>, [x, x_zero, w, w_zero]: 
     let ((x, x_zero), (weight, weight_zero)) = (bytes(node, x, x_zero, 0)?, bytes(node, w, w_zero, later)?);
     if is_dense {
         let (x, slides) = operands(builder, node, &x, &weight)?;
-        return builder.emit(I32, format!("byte_conv({x}, {x_zero}, {weight}, {weight_zero}, {})", windows(&slides)));
+        let options = format!("{}, is_short = {}", windows(&slides), is_short(&weight.shape[1..]));
+        return builder.emit(I32, format!("byte_conv({x}, {x_zero}, {weight}, {weight_zero}, {options})"));
     }
     let x = builder.emit(I32, format!("{x} as i32 - {x_zero}"))?;
     let weight = builder.emit(I32, format!("{weight} as i32 - {weight_zero}"))?;

@@ -28,8 +28,15 @@ pub fn unreadable_operand(graph: &Graph, facts: &Facts, held: &[bool], id: Id) -
             Op::Call(callee) => callee.accepts(position, &stored(graph, operand, layout, facts.machine.is_gpu())),
             _ => matrix_runs(&layout).iter().all(|runs| runs.len() <= MAX_RUNS),
         };
-        (!fits).then_some(operand)
+        (!fits).then(|| under_windows(graph, held, operand).unwrap_or(operand))
     })
+}
+
+/// The image that `view` takes windows of, unless it is held. A copy of it is far smaller than one of the windows.
+fn under_windows(graph: &Graph, held: &[bool], view: Id) -> Option<Id> {
+    let views = std::iter::successors(Some(view), |&id| graph[id].inputs.first().copied());
+    let windows = views.take_while(|id| !held[id.index()]).filter(|&id| matches!(graph[id].op, Op::Windows { .. }));
+    windows.last().map(|id| graph[id].inputs[0]).filter(|image| !held[image.index()])
 }
 
 fn stored(graph: &Graph, operand: Id, layout: Layout, on_gpu: bool) -> Stored<'_> {

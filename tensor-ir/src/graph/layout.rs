@@ -1,6 +1,6 @@
 //! A chain of views as strides, which is how the matmul and routines read their operands.
 
-use super::{Graph, Id, Op, is_transparent, reshape_groups, strides};
+use super::{Graph, Id, Node, Op, is_transparent, reshape_groups, strides};
 use crate::dim::Dim;
 
 /// The most views that are read through at once, which is far more than any layer has. A chain that does not cancel is
@@ -57,14 +57,15 @@ impl Layout {
         let held = Layout::contiguous(id, &graph[id].shape);
         views.into_iter().rev().try_fold(held, |layout, view| {
             let input = graph[view].inputs[0];
-            layout.viewed(graph, view).ok_or(if is_held(input) { view } else { input })
+            layout.viewed(graph, &graph[view]).ok_or(if is_held(input) { view } else { input })
         })
     }
 
-    fn viewed(mut self, graph: &Graph, view: Id) -> Option<Layout> {
-        let (shape, input) = (&graph[view].shape, &graph[graph[view].inputs[0]].shape);
+    /// The layout of a view of the value that has this one.
+    pub fn viewed(mut self, graph: &Graph, view: &Node) -> Option<Layout> {
+        let (shape, input) = (&view.shape, &graph[view.inputs[0]].shape);
         let run = |axis: usize, stride: Dim| merged([&(shape[axis].clone(), stride)]);
-        match &graph[view].op {
+        match &view.op {
             Op::Permute(order) => self.axes = order.iter().map(|&axis| self.axes[axis].clone()).collect(),
             Op::Expand => {
                 let stretched = (0..shape.len()).filter(|&axis| input[axis].is(1));

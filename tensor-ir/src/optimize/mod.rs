@@ -15,6 +15,7 @@ mod rebuild;
 mod recompute;
 mod reductions;
 mod rewriter;
+mod shuffles;
 mod sparse;
 mod transposes;
 mod views;

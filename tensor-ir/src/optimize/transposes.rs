@@ -9,6 +9,8 @@ use crate::routines::transpose::Transpose;
 
 /// Fewer elements stay in the first-level cache, where another launch would cost more than it saves.
 const MANY: i64 = 8192;
+/// The least that a symbolic extent is taken to be.
+const SYMBOLIC: i64 = 64;
 
 /// Gives nothing if there is none to copy.
 pub fn copy_transposes(function: &Function) -> Option<Function> {
@@ -42,7 +44,9 @@ pub fn copy_transposes(function: &Function) -> Option<Function> {
 
 fn transposed(graph: &Graph, id: Id) -> Option<Layout> {
     let node = &graph[id];
-    if !node.op.is_view() || node.dtype != DType::F32 || node.count().estimate() < MANY {
+    // A symbolic size that strides have divided is no more likely to be small than one that is given.
+    let typical = node.shape.iter().map(|extent| extent.as_const().unwrap_or(extent.estimate().max(SYMBOLIC)));
+    if !node.op.is_view() || node.dtype != DType::F32 || typical.fold(1, i64::saturating_mul) < MANY {
         return None;
     }
     let layout = Layout::of(graph, &|id| !graph[id].op.is_view(), id).ok()?;

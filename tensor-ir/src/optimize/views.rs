@@ -20,9 +20,13 @@ impl Rewriter<'_> {
     pub fn common_order(&self, inputs: &[Id]) -> Option<Vec<usize>> {
         let mut common = None;
         for &input in inputs {
-            match &self.graph[input].op {
+            let node = &self.graph[input];
+            // It does not matter where an axis of 1 comes from.
+            let long = || (0..node.shape.len()).filter(|&axis| !node.shape[axis].is(1));
+            let is_alike = |a: &[usize], b: &[usize]| long().all(|x| long().all(|y| (a[x] < a[y]) == (b[x] < b[y])));
+            match &node.op {
                 Op::Const(_) | Op::Expand => {}
-                Op::Permute(order) if *common.get_or_insert(order) == order => {}
+                Op::Permute(order) if is_alike(common.get_or_insert(order), order) => {}
                 _ => return None,
             }
         }
@@ -51,6 +55,7 @@ impl Rewriter<'_> {
                 let small = self.permute(input.inputs[0], order);
                 Some(self.unary(Op::Expand, small, shape))
             }
+            (Op::Reshape | Op::Permute(_), _) => self.simplify_shuffle(node),
             (Op::Slice { start, step: 1, .. }, _) if same_shape && start.is(0) => Some(x),
             (Op::Slice { axis, start, step }, _) => self.simplify_slice(&input, *axis, start, *step, shape),
             (&Op::Windows { axis, step, dilation }, _) => {

@@ -25,7 +25,7 @@ impl Transpose {
     /// The run along which elements lie side by side, unless it is the last.
     fn rows_of(runs: &[Run]) -> Option<usize> {
         let (last, others) = runs.split_last().filter(|(_, others)| others.len() <= OUTER_RUNS + 1)?;
-        let is_long = |(extent, _): &Run| extent.estimate() >= SQUARE;
+        let is_long = |(extent, _): &Run| extent.as_const().is_none_or(|extent| extent >= SQUARE);
         let repeats = runs.iter().any(|(_, stride)| stride.is(0));
         others.iter().position(|run| run.1.is(1) && is_long(run) && is_long(last) && !last.1.is(1) && !repeats)
     }

@@ -126,6 +126,33 @@ fn rounds_of_views_that_do_not_cancel_compile_to_a_few_short_kernels() {
 }
 
 #[test]
+fn transposes_cancel_through_reshapes() {
+    let convolutions = fused(
+        "pub fn f(x: f32[B, T, 64], w: f32[64, 64, 3]) -> _ {
+             (0..3).fold(x.transpose(1, 2), |x, _| x.conv1d(w, stride = 2).gelu()).transpose(1, 2)
+         }",
+    );
+    assert_eq!(kinds(&convolutions), ["matmul"; 3]);
+    let patches = fused(
+        "pub fn f(x: f32[B, 8, 8, 32]) -> _ {
+             let squares = x.permute([0, 3, 1, 2]).reshape([B * 32 * 4, 2, 4, 2]).transpose(1, 2);
+             squares.reshape([B, 32, 16, 4]).transpose(1, 3).relu()
+         }",
+    );
+    let graph = &patches.optimized.graph;
+    assert_eq!(graph.ids().filter(|&id| matches!(graph[id].op, Op::Permute(_))).count(), 1);
+}
+
+#[test]
+fn a_convolution_copies_frames_that_it_cannot_read_and_not_their_patches() {
+    let program = fused(
+        "pub fn f(x: f32[B, 3, 4, 32, 32], w: f32[1, 3, 7, 7]) -> _ { x.transpose(1, 2).flatten(0, 1).conv2d(w) }",
+    );
+    let largest = program.buffers.iter().map(|buffer| at(&buffer.bytes, 0)).max();
+    assert_eq!(largest, Some(12 * 3 * 4 * 32 * 32 * 4));
+}
+
+#[test]
 fn a_loop_whose_carries_are_all_read_carries_no_flag_backward() {
     let flags = |step: &str| {
         let program = fused(&format!(

@@ -46,6 +46,20 @@ fn unchanged(parameters: &str, n: usize, spelling: &str) {
 }
 
 #[test]
+fn chains_of_reshapes_and_transposes_keep_their_values() {
+    let image = "x: f32[N, 4, 6, 5], y: f32[N, 5, 24]";
+    unchanged(image, 3, "x.permute([0, 3, 1, 2]).flatten(2) * y");
+    unchanged(
+        image,
+        1,
+        "x.permute([0, 3, 1, 2]).reshape([N, 5, 1, 24]) + y.transpose(1, 2).unsqueeze(1).transpose(1, 3).transpose(2, 3)",
+    );
+    let squares = "x.permute([0, 3, 1, 2]).reshape([N * 10, 2, 3, 2]).transpose(1, 2).reshape([N, 5, 6, 4])";
+    unchanged(image, 2, &format!("({squares}.transpose(1, 3).reshape([4 * N, 6, 5]).relu(), {squares}.sum(2))"));
+    unchanged("x: f32[N, 2, 3, 6, 6], w: f32[4, 2, 3, 3]", 2, "x.transpose(1, 2).flatten(0, 1).conv2d(w)");
+}
+
+#[test]
 fn sums_over_all_pairs_keep_their_values() {
     let apart = "let d = x.unsqueeze(0) - y.unsqueeze(1);";
     unchanged("x: f32[N, 3], y: f32[70, 3]", 50, &format!("{apart} grad(d.square().sum(-1).square().sum(), (x, y))"));

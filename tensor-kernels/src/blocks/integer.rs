@@ -56,10 +56,25 @@ maps! {
     FROM_I8(a: i8) -> i64 = a.into();
     FROM_U8(a: u8) -> i64 = a.into();
     /// Saturates; NaN gives 0.
-    FROM_F32(a: f32) -> i64 = a as i64;
+    FROM_F32(a: f32) -> i64 = saturated(a);
     TO_I32(a: i64) -> i32 = a as i32;
     TO_U8(a: i64) -> u8 = a as u8;
     TO_F32(a: i64) -> f32 = a as f32;
+}
+
+/// `a as i64`, in a form that the compiler makes vectors of.
+#[inline(always)]
+fn saturated(a: f32) -> i64 {
+    const LIMIT: f32 = -(i64::MIN as f32);
+    // SAFETY: the number is not NaN, and is in range.
+    let inside = unsafe { (if a.abs() < LIMIT { a } else { 0.0 }).to_int_unchecked() };
+    if a >= LIMIT {
+        i64::MAX
+    } else if a <= -LIMIT {
+        i64::MIN
+    } else {
+        inside
+    }
 }
 
 routine!(

@@ -13,7 +13,9 @@ impl Rewriter<'_> {
         let is_few = |extent: &Dim| extent.as_const().is_some_and(|extent| extent <= FEW_ROWS);
         if self.graph[left].shape[last].is(1) {
             let factors = [left, right].map(|factor| self.unary(Op::Expand, factor, node.shape.clone()));
-            Some(self.map(MapOp::Mul, &factors))
+            // A sum starts from 0, and so is never -0.
+            let terms = [self.map(MapOp::Mul, &factors), self.zeros(node.dtype, node.shape.clone())];
+            Some(self.map(MapOp::Add, &terms))
         } else if is_few(&node.shape[last - 1]) && self.is_gathered(right) {
             Some(self.sum_of_products(left, right, &node.shape))
         } else if is_few(&node.shape[last]) && self.is_gathered(left) {

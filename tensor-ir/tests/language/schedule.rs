@@ -132,7 +132,7 @@ fn transposes_cancel_through_reshapes() {
              (0..3).fold(x.transpose(1, 2), |x, _| x.conv1d(w, stride = 2).gelu()).transpose(1, 2)
          }",
     );
-    assert_eq!(kinds(&convolutions), ["matmul"; 3]);
+    assert_eq!(kinds(&convolutions), ["product"; 3]);
     let patches = fused(
         "pub fn f(x: f32[B, 8, 8, 32]) -> _ {
              let squares = x.permute([0, 3, 1, 2]).reshape([B * 32 * 4, 2, 4, 2]).transpose(1, 2);

@@ -29,6 +29,7 @@ pub const CASES: &[(&str, &[usize], &[f32])] = &[
         &[1, 1, 3],
         &[3., 6., 10.],
     ),
+    ("a = Unsqueeze(x, [0]); y = MaxPool(a) kernel_shape=[5] strides=[2]", &[1, 2, 0], &[]),
     (
         "a = Reshape(x, [1, 2, 3, 1, 1]); w = Reshape([1.0, 2.0, 0.0, 1.0], [1, 2, 2, 1, 1]); y = Conv(a, w)",
         &[1, 1, 2, 1, 1],
@@ -93,6 +94,20 @@ fn an_integer_matmul_is_exact_beyond_what_f32_holds() {
         .weight("zero", Tensor::scalar(127_i8));
     let y = run(&import(&product), &[Tensor::from_fn([1, 1001], |_| 255_u8).into()]);
     assert_eq!(y.typed::<i32>().unwrap().as_slice(), [-255 * 255 * 1001]);
+}
+
+#[test]
+fn an_integer_matmul_takes_vectors_and_batches() {
+    let shapes: [[&[usize]; 3]; 4] =
+        [[&[3], &[3, 2], &[2]], [&[2, 3], &[3], &[2]], [&[3], &[3], &[]], [&[3], &[4, 3, 2], &[4, 2]]];
+    for [a, b, expected] in shapes {
+        let product = graph(&format!("a: u8{a:?} -> y"), "y = MatMulInteger(a, b, a_zero, b_zero)")
+            .weight("b", Tensor::from_fn(b, |_| -4_i8))
+            .weight("a_zero", Tensor::scalar(2_u8))
+            .weight("b_zero", Tensor::scalar(1_i8));
+        let y = run(&import(&product), &[Tensor::from_fn(a, |_| 9_u8).into()]);
+        assert_eq!((y.shape(), numbers(&y)), (expected, vec![3.0 * 7.0 * -5.0; expected.iter().product()]));
+    }
 }
 
 #[test]

@@ -126,30 +126,34 @@ fn integer_conv(builder: &mut Builder, node: &Node<'_>, [x, x_zero, w, w_zero]: 
 }
 
 /// Quantises exact sums, whose own scale is `scale`, by the node's inputs 6 and 7.
-fn requantize(builder: &mut Builder, node: &Node<'_>, sums: &str, scale: &str) -> Outputs {
+fn requantize(builder: &mut Builder, node: &Node<'_>, sums: &str, scale: &str) -> Outcome<Value> {
     let (own_scale, zero) = (node.input(6)?, node.input(7)?);
     let real = format!("{sums} as f32 * ({scale} / {})", along(&own_scale, 1));
-    one(saturate(builder, zero.ty, &real, Some(along(&zero, 1))))
+    saturate(builder, zero.ty, &real, Some(along(&zero, 1)))
 }
 
 fn linear_matmul(builder: &mut Builder, node: &Node<'_>) -> Outputs {
     let sums = integer_matmul(builder, node, [0, 2, 3, 5])?;
-    requantize(
-        builder,
-        node,
-        &sums.to_string(),
-        &format!("{} * {}", along(&node.input(1)?, 1), along(&node.input(4)?, 0)),
-    )
+    // The scales are laid out for matrices, so the axis that a vector lacks is put back meanwhile.
+    let mut matrices = sums.to_string();
+    for (input, axis) in [(3, -1), (0, -2)] {
+        if node.input(input)?.rank() == 1 {
+            matrices += &format!(".unsqueeze({axis})");
+        }
+    }
+    let scale = format!("{} * {}", along(&node.input(1)?, 1), along(&node.input(4)?, 0));
+    let result = requantize(builder, node, &matrices, &scale)?;
+    one(if result.shape == sums.shape {
+        Ok(result)
+    } else {
+        builder.emit(result.ty, format!("{result}.reshape({sums}.shape())"))
+    })
 }
 
 fn linear_conv(builder: &mut Builder, node: &Node<'_>) -> Outputs {
     let sums = integer_conv(builder, node, [0, 2, 3, 5])?;
     let biased =
         node.optional(8).map_or(sums.to_string(), |bias| format!("({sums} + per_channel({bias}, {}))", sums.rank()));
-    requantize(
-        builder,
-        node,
-        &biased,
-        &format!("{} * {}", along(&node.input(1)?, 0), along(&node.input(4)?, sums.rank() - 2)),
-    )
+    let scale = format!("{} * {}", along(&node.input(1)?, 0), along(&node.input(4)?, sums.rank() - 2));
+    one(requantize(builder, node, &biased, &scale))
 }

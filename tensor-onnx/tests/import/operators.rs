@@ -111,6 +111,15 @@ fn an_integer_matmul_takes_vectors_and_batches() {
 }
 
 #[test]
+fn a_scale_for_each_row_stays_with_its_row_when_the_other_factor_is_a_vector() {
+    let product = graph("a: u8[2, 3] -> y", "y = QLinearMatMul(a, [1.0, 2.0], zero, b, 1.0, zero, 1.0, zero)")
+        .weight("b", Tensor::from_fn([3], |_| 1_u8))
+        .weight("zero", Tensor::scalar(0_u8));
+    let y = run(&import(&product), &[Tensor::from_fn([2, 3], |_| 5_u8).into()]);
+    assert_eq!((y.shape(), numbers(&y)), (&[2][..], vec![15.0, 30.0]));
+}
+
+#[test]
 fn double_is_computed_in_f32_with_a_warning() {
     let half = header("half", "f64", &[2]).bytes(9, [0.5_f64.to_le_bytes(); 2].concat());
     let model = import(&graph("x: f64[2] -> y", "y = Add(x, half)").initializer(half));

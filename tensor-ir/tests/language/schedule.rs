@@ -136,7 +136,7 @@ fn transposes_cancel_through_reshapes() {
     let patches = fused(
         "pub fn f(x: f32[B, 8, 8, 32]) -> _ {
              let squares = x.permute([0, 3, 1, 2]).reshape([B * 32 * 4, 2, 4, 2]).transpose(1, 2);
-             squares.reshape([B, 32, 16, 4]).transpose(1, 3).relu()
+             squares.reshape([B, 32, 16, 4]).transpose(1, 3).flatten(0, 1).relu()
          }",
     );
     let graph = &patches.optimized.graph;
